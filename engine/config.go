@@ -81,6 +81,8 @@ type Info struct {
 	MaxQueue int
 	// MaxPixels is what pictures are scaled down to, or 0 if the model takes none.
 	MaxPixels int
+	// MaxImages is the most pictures in a request, or 0 if the model takes none.
+	MaxImages int
 	// SpeculativeTokens is the most tokens in a draft, or 0 without speculation.
 	SpeculativeTokens int
 }
@@ -92,8 +94,9 @@ type Stats struct {
 	// CacheUsage is the share of pages that sequences hold, from 0 to 1.
 	CacheUsage float64
 
-	Steps       int64
-	Preemptions int64
+	// Steps counts the batches that have run, and Preemptions the times that a
+	// sequence gave up its pages, to be recomputed later.
+	Steps, Preemptions int64
 	// PromptTokens counts the prompts of the sequences that have started, and
 	// CachedTokens those of their tokens that the prefix cache supplied.
 	PromptTokens, CachedTokens int64

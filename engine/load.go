@@ -120,7 +120,7 @@ func (e *Engine) start(ctx context.Context, t *tenant) (*Model, error) {
 	}
 	encoder := encoder{runner: tower, vision: m.vision}
 	if m.vision != nil {
-		m.info.MaxPixels = m.vision.Settings.MaxPixels
+		m.info.MaxPixels, m.info.MaxImages = m.vision.Settings.MaxPixels, maxImages
 		encoder.capacity = max(m.vision.Settings.MostTokens(), min(m.info.KVCacheTokens, encodingBytes/(4*decoder.Layout.InputWidth)))
 	}
 	m.loop = startLoop(loopConfig{

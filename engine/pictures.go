@@ -8,6 +8,8 @@ import (
 	"github.com/stoic-llm/stoic/scheduler"
 )
 
+const maxImages = 32
+
 // maxHeldPixelBytes bounds the resized pictures of a model's unfinished requests,
 // which keep them in case they must be encoded again.
 const maxHeldPixelBytes = 2 << 30
@@ -23,8 +25,8 @@ func (m *Model) inspect(param string, file Image, earlier int) (attachment, erro
 	switch {
 	case m.vision == nil:
 		return attachment{}, invalid(param, "%s is a picture, but this model takes only text", param)
-	case earlier == MaxImages:
-		return attachment{}, invalid(param, "%s is one picture too many; a request may hold %d", param, MaxImages)
+	case earlier == m.info.MaxImages:
+		return attachment{}, invalid(param, "%s is one picture too many; a request may hold %d", param, m.info.MaxImages)
 	}
 	rows, columns, err := m.vision.Settings.Inspect(file)
 	if err != nil {

@@ -233,7 +233,7 @@ func TestAFailedStepLeavesNoHalfEncodedPicture(t *testing.T) {
 func TestBadPicturesAreRefusedByTheirPlace(t *testing.T) {
 	model := enginetest.Load(t, enginetest.Options{Model: "qwen2-vl", Config: engine.ModelConfig{MaxPixels: 5 * 28 * 28}})
 	good := asPNG(t, drawing(1, 300, 300))
-	many := make([]engine.Part, engine.MaxImages+1)
+	many := make([]engine.Part, model.Info().MaxImages+1)
 	for i := range many {
 		many[i] = good
 	}
@@ -252,7 +252,7 @@ func TestBadPicturesAreRefusedByTheirPlace(t *testing.T) {
 	require.NoError(t, err)
 	most := start(t, model, about(many[1:]...))
 	finish(t, most)
-	require.Equal(t, len(one)+(engine.MaxImages-1)*(4+2), most.Usage().PromptTokens, "max-pixels makes each four tokens, between two markers")
+	require.Equal(t, len(one)+(model.Info().MaxImages-1)*(4+2), most.Usage().PromptTokens, "max-pixels makes each four tokens, between two markers")
 }
 
 func TestACPUScalesPicturesDownFurtherUnlessToldAndSaysSo(t *testing.T) {

@@ -131,9 +131,6 @@ type Image []byte
 
 func (Image) isPart() {}
 
-// MaxImages is the most pictures that one request may hold.
-const MaxImages = 32
-
 // TextMessage returns a message that holds only text.
 func TextMessage(role, text string) Message {
 	return Message{Role: role, Parts: []Part{Text(text)}}

@@ -49,14 +49,13 @@ const standIn = "GIF89a\x01\x00\x01\x00\x80\x00\x00\x00\x00\x00\xff\xff\xff" +
 // attach puts the pictures' files into req's messages. It fetches none until the
 // rest of the prompt is known to be sound. Call release when the files are dropped.
 func (s *Server) attach(ctx context.Context, c *call, model *servedModel, req engine.Request, pictures []pictureURL) (release func(), err error) {
-	switch {
+	switch limit := model.Info().MaxImages; {
 	case len(pictures) == 0:
 		return func() {}, nil
-	case model.Info().MaxPixels == 0:
+	case limit == 0:
 		return nil, pictures[0].refuse(fmt.Errorf("the model %s takes only text, not pictures", model.name()))
-	case len(pictures) > engine.MaxImages:
-		return nil, pictures[engine.MaxImages].refuse(
-			fmt.Errorf("too many pictures; the request has %d, and the limit is %d", len(pictures), engine.MaxImages))
+	case len(pictures) > limit:
+		return nil, pictures[limit].refuse(fmt.Errorf("too many pictures; the request has %d, and the limit is %d", len(pictures), limit))
 	}
 	c.details = append(c.details, slog.Int("pictures", len(pictures)))
 

@@ -197,7 +197,7 @@ func TestNothingIsFetchedForARequestThatMustFail(t *testing.T) {
 	link := g.URL + "/picture"
 	for want, request := range map[string]obj{
 		"takes only text":   with(showing(link), obj{"model": "text"}),
-		"too many pictures": showing(slices.Repeat([]string{link}, engine.MaxImages+1)...),
+		"too many pictures": showing(slices.Repeat([]string{link}, 33)...),
 		"not a picture":     showing(link, dataURL([]byte("text"))),
 		"must start with":   showing(link, "photo.png"),
 		"tools":             with(showing(link), obj{"tools": []obj{{}}}),

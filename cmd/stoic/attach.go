@@ -20,13 +20,13 @@ const (
 // attach keeps a picture for the next message. Its header is judged now, so that a
 // wrong file costs no message.
 func (c *conversation) attach(typed string) error {
-	switch {
-	case c.model.Info().MaxPixels == 0:
+	switch limit := c.model.Info().MaxImages; {
+	case limit == 0:
 		return errors.New("this model takes only text")
 	case typed == "":
 		return errors.New("/image needs a file's path")
-	case len(c.attached) == engine.MaxImages:
-		return fmt.Errorf("a message may hold %d pictures", engine.MaxImages)
+	case len(c.attached) == limit:
+		return fmt.Errorf("a message may hold %d pictures", limit)
 	}
 	path := findFile(typed)
 	file, err := readPicture(path)

@@ -64,7 +64,7 @@ func TestATextModelRefusesAPictureAndGoesOn(t *testing.T) {
 }
 
 func TestTooManyPicturesForgetTheOldestTurns(t *testing.T) {
-	s, _ := chatAbout(t, strings.Repeat("/image a.png\n", engine.MaxImages)+"one\n/image a.png\ntwo\n")
+	s, _ := chatAbout(t, strings.Repeat("/image a.png\n", 32)+"one\n/image a.png\ntwo\n")
 	require.NoError(t, s.run(t.Context()))
 	assert.Contains(t, s.notice.String(), "may hold 32 pictures; the oldest 2 messages are forgotten")
 	assert.Equal(t, 1, countPictures(s.history...))

@@ -149,7 +149,7 @@ func (c *conversation) fit(message engine.Message) ([]engine.Message, error) {
 		room = min(room, c.sampling.MaxTokens)
 	}
 	for history := c.history; len(history) > 0; history = history[2:] {
-		if countPictures(history...)+countPictures(message) > engine.MaxImages {
+		if countPictures(history...)+countPictures(message) > c.model.Info().MaxImages {
 			continue
 		}
 		prompt, err := c.model.Tokenize(c.request(history, message))
@@ -183,8 +183,8 @@ func (c *conversation) answer(ctx context.Context, text string) error {
 	limit := c.model.Info().MaxModelLen
 	if forgotten := len(c.history) - len(history); forgotten > 0 {
 		reason := fmt.Sprintf("the context of %d tokens is nearly full", limit)
-		if countPictures(c.history...)+countPictures(message) > engine.MaxImages {
-			reason = fmt.Sprintf("a conversation may hold %d pictures", engine.MaxImages)
+		if most := c.model.Info().MaxImages; countPictures(c.history...)+countPictures(message) > most {
+			reason = fmt.Sprintf("a conversation may hold %d pictures", most)
 		}
 		c.report(fmt.Sprintf("%s; the oldest %d messages are forgotten", reason, forgotten))
 	}
