@@ -44,6 +44,8 @@ type loop struct {
 	state     stepState
 	paused    int // sequences that wait for masks
 	maskers   sync.WaitGroup
+	// Whether any output so far has had finite logits, and whether any has not.
+	sawFinite, sawNotFinite bool
 
 	done     chan struct{}
 	closeErr error // set before done is closed

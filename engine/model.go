@@ -72,7 +72,8 @@ func (m *Model) Info() Info { return m.info }
 func (m *Model) Stats() Stats { return m.loop.stats() }
 
 // Health is nil while the model's loop advances. It is an error once the model
-// is closed, while a step is stuck, and from a failed step to the next good one.
+// is closed, while a step is stuck, from a failed step to the next good one, and
+// while all that the model has computed is NaN, as with damaged weights.
 func (m *Model) Health() error { return m.loop.health() }
 
 // Close ends the model's requests with [ErrClosed], and frees its memory.

@@ -113,9 +113,9 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 	require.ErrorIs(t, err, engine.ErrClosed)
 }
 
-func TestWeightsThatGiveNaNFailTheRequestAndChangeTheFingerprint(t *testing.T) {
-	dir := modeltest.Folder(t, "qwen3")
-	sound := enginetest.Load(t, enginetest.Options{Dir: dir})
+// withNaN loads a model in which a tensor's first weight is NaN.
+func withNaN(t *testing.T, name, tensor string) *engine.Model {
+	dir := modeltest.Folder(t, name)
 	path := filepath.Join(dir, "model.safetensors")
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
@@ -124,15 +124,33 @@ func TestWeightsThatGiveNaNFailTheRequestAndChangeTheFingerprint(t *testing.T) {
 		Offsets [2]int `json:"data_offsets"`
 	}
 	require.NoError(t, json.Unmarshal(data[8:headerEnd], &header))
-	copy(data[headerEnd+header["model.layers.0.mlp.down_proj.weight"].Offsets[0]:], "\xff\x7f")
+	require.Contains(t, header, tensor)
+	copy(data[headerEnd+header[tensor].Offsets[0]:], "\xff\x7f\xff\x7f") // in 16 bits or 32
 	require.NoError(t, os.WriteFile(path, data, 0o600))
+	return enginetest.Load(t, enginetest.Options{Dir: dir})
+}
 
-	damaged := enginetest.Load(t, enginetest.Options{Dir: dir})
+func TestWeightsThatGiveNaNFailTheRequestAndHealthAndChangeTheFingerprint(t *testing.T) {
+	sound, damaged := enginetest.Load(t, enginetest.Options{}), withNaN(t, "qwen3", "model.layers.0.mlp.down_proj.weight")
 	require.NotEqual(t, sound.Info().Fingerprint, damaged.Info().Fingerprint)
-	_, err = read(start(t, damaged, engine.Request{Tokens: prompt, N: 2, Echo: true, Logprobs: true}))
+	_, err := read(start(t, damaged, engine.Request{Tokens: prompt, N: 2, Echo: true, Logprobs: true}))
 	require.ErrorIs(t, err, engine.ErrDevice)
 	require.ErrorContains(t, err, "not finite")
 	require.True(t, idle(damaged.Stats()))
+	require.ErrorContains(t, damaged.Health(), "not finite")
+}
+
+func TestAPromptThatGivesNaNLeavesAWorkingModelHealthy(t *testing.T) {
+	model := withNaN(t, "mistral", "model.embed_tokens.weight") // untied, so only token 0 is spoilt
+	fail := func() {
+		_, err := read(start(t, model, engine.Request{Tokens: []int{5, 0}}))
+		require.ErrorContains(t, err, "not finite")
+	}
+	fail()
+	generate(t, model, engine.Request{Tokens: []int{5, 6}, MaxTokens: 1})
+	require.NoError(t, model.Health())
+	fail()
+	require.NoError(t, model.Health())
 }
 
 func TestDummyWeightsChatFromAConfigAlone(t *testing.T) {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -42,7 +43,7 @@ func (l *loop) runStep() bool {
 		err = fmt.Errorf("%w: %w", ErrDevice, err)
 	}
 	l.totals.Steps++
-	l.state = stepState{fault: err}
+	l.state = stepState{fault: cmp.Or(err, l.judgeWeights(results))}
 	if err != nil {
 		l.abandon(plan, err)
 		return true
@@ -66,6 +67,22 @@ func (l *loop) runStep() bool {
 	clear(l.asked)
 	clear(l.step.Inputs)
 	return true
+}
+
+// judgeWeights faults a model whose every output has been invalid. One that has
+// given a token stays healthy, or a single prompt could take a replica down.
+func (l *loop) judgeWeights(results []kernels.Result) error {
+	for _, result := range results {
+		if result.Token == kernels.Invalid {
+			l.sawNotFinite = true
+		} else {
+			l.sawFinite = true
+		}
+	}
+	if l.sawNotFinite && !l.sawFinite {
+		return errNotFinite
+	}
+	return nil
 }
 
 // describe turns a plan into the device's step.
