@@ -61,8 +61,15 @@ func (b *builder) convolution(module string, shape ...int) kernels.Matrix {
 	return b.layout.Matrix(kernels.Weights{Inputs: inputs, Parts: []kernels.Part{{Type: t.Type, Rows: rows, Read: t.Read}}})
 }
 
+// norm refuses one of zeros, which no training gives. Norms lie all through a file,
+// so this finds a download that was given its full size and never filled.
 func (b *builder) norm(module string, size int) kernels.Vector {
-	return b.layout.Vector(b.vector(module+".weight", size))
+	values := b.vector(module+".weight", size)
+	if b.err == nil && !slices.ContainsFunc(values, func(v float32) bool { return v != 0 }) {
+		t := b.tensors[len(b.tensors)-1]
+		b.err = fmt.Errorf("%s: tensor %s is all zeros, as in an unfinished download; download it again", t.path, t.Name)
+	}
+	return b.layout.Vector(values)
 }
 
 func (b *builder) stack(inputs int, bias bool, parts ...linear) kernels.Weights {

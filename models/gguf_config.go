@@ -154,8 +154,9 @@ func (s *ggufSource) readRope(f fields, c *config) rope {
 		if p.number("ext_factor", 1, -1, 1) != 1 {
 			p.refuse("ext_factor", "only 1 is supported")
 		}
+		// yarn_attn_factor is left unread, as by llama.cpp: the converter puts
+		// there either the scale itself or a factor on it.
 		r.scaleYaRN(p, periods, theta, factor, original)
-		r.scale = float32(p.number("attn_factor", float64(r.scale), minFactor, maxFactor))
 		context = original * factor
 	default:
 		f.refuse("scaling.type", "the supported types are none, linear and yarn")
@@ -175,8 +176,8 @@ func (s *ggufSource) readRope(f fields, c *config) rope {
 	return r
 }
 
-// endTokens end a reply wherever they are control tokens. A file has room for
-// just one EOS, and most converters leave its EOT and EOM empty.
+// endTokens end a reply wherever they are added tokens. Most converters write
+// just one EOS, and no EOT or EOM.
 var endTokens = []string{"<|endoftext|>", "<|im_end|>", "<|end|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>"}
 
 func readGGUFGeneration(file fields, metadata gguf.Metadata, vocabulary int) Generation {
@@ -191,10 +192,12 @@ func readGGUFGeneration(file fields, metadata gguf.Metadata, vocabulary int) Gen
 	for _, name := range []string{"eos", "eot", "eom"} {
 		g.EOS = append(g.EOS, file.tokens("tokenizer.ggml."+name+"_token_id", vocabulary)...)
 	}
+	listed, _ := metadata["tokenizer.ggml.eos_token_ids"].([]float64) // by Ollama's converter
 	tokens, _ := metadata["tokenizer.ggml.tokens"].([]string)
 	types, _ := metadata["tokenizer.ggml.token_type"].([]float64)
 	for id := range min(len(tokens), len(types), vocabulary) {
-		if types[id] == gguf.ControlToken && slices.Contains(endTokens, tokens[id]) {
+		added := types[id] == gguf.ControlToken || types[id] == gguf.UserDefinedToken
+		if added && (slices.Contains(endTokens, tokens[id]) || slices.Contains(listed, float64(id))) {
 			g.EOS = append(g.EOS, int32(id))
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -72,6 +73,34 @@ func TestGGUFSettingsEqualThoseOfTheSameConfig(t *testing.T) {
 	}
 	got := open(t, modeltest.ReadGGUF(t, "qwen3-BF16").Path, dummyWeights).Generation
 	assert.Equal(t, models.Generation{EOS: got.EOS, Temperature: 0.6, TopP: 0.95, TopK: 20, RepetitionPenalty: 1}, got)
+}
+
+// DeepSeek-R1-0528-Qwen3-8B's config has this attn_factor, which the converter
+// copies, and which both transformers and llama.cpp pass over.
+func TestYaRNsAttnFactorIsIgnored(t *testing.T) {
+	path := editGGUF(t, "yarn-Q8_0", map[string]any{"llama.rope.scaling.yarn_attn_factor": float32(0.87824886)}, nil)
+	assert.InDelta(t, 1+0.1*math.Log(8), open(t, path, models.Options{}).Layout.Attention.RopeScale, 1e-6)
+}
+
+func TestEndTokensAsOllamaWritesThem(t *testing.T) {
+	path := editGGUF(t, "qwen2-F16", map[string]any{
+		"tokenizer.ggml.tokens":       []string{"<|end|>", "<|im_end|>", "a", "b", "c"},
+		"tokenizer.ggml.token_type":   []int32{gguf.NormalToken, gguf.UserDefinedToken, gguf.ControlToken, gguf.ControlToken, gguf.ControlToken},
+		"tokenizer.ggml.eos_token_id": uint32(2), "tokenizer.ggml.eos_token_ids": []int32{4, 2},
+	}, nil)
+	assert.Equal(t, []int32{1, 2, 4}, open(t, path, models.Options{}).Generation.EOS)
+}
+
+// Download managers give a file its full size first, and fill it in later.
+func TestAnUnfinishedDownloadOfFullSizeIsRefused(t *testing.T) {
+	path := modeltest.ReadGGUF(t, "qwen3-BF16").Path
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	clear(data[len(data)/2:])
+	path = filepath.Join(t.TempDir(), "unfinished.gguf")
+	require.NoError(t, os.WriteFile(path, data, 0o666))
+	_, err = models.Open(path, models.Options{})
+	requireOneLine(t, err, path+": ", "is all zeros")
 }
 
 func TestAGGUFModelThatWouldAnswerWronglyIsRefused(t *testing.T) {
