@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -76,7 +77,7 @@ func FromGGUF(values gguf.Metadata) (*Tokenizer, error) {
 	addsBOS := true
 	switch kind := lookUp(m, "model", ""); kind {
 	case "gpt2":
-		addsBOS = m.readByteLevel(f)
+		addsBOS = m.readByteLevel(f, tokens)
 	case "llama":
 		m.readSentencePiece(f, len(tokens))
 		ids = map[string]float64{"unknown": 0, "bos": 1, "eos": 2}
@@ -116,6 +117,8 @@ func FromGGUF(values gguf.Metadata) (*Tokenizer, error) {
 	return t, nil
 }
 
+var padding = regexp.MustCompile(`^\[PAD\d+\]$`)
+
 // readVocabulary leaves out the tokens that only pad the embedding, so that they
 // are never sampled.
 func (m *metadata) readVocabulary(f *file, tokens []string) {
@@ -134,7 +137,7 @@ func (m *metadata) readVocabulary(f *file, tokens []string) {
 			m.refuse("tokens", "is damaged: token %d is not UTF-8; download the file again", id)
 		case types[id] == gguf.NormalToken || types[id] == gguf.ByteToken:
 			v.set(int32(id), []byte(token))
-		case strings.HasPrefix(token, "[PAD") && token == fmt.Sprintf("[PAD%d]", id): // of any type, in old files
+		case padding.MatchString(token): // converters differ in its type and its number
 		case types[id] == gguf.UnusedToken:
 			v.set(int32(id), []byte(token))
 		default:
@@ -145,16 +148,30 @@ func (m *metadata) readVocabulary(f *file, tokens []string) {
 	v.buildIndex()
 }
 
-// readByteLevel reads a tokenizer in GPT-2's style, and says whether its family
-// puts BOS before a text.
-func (m *metadata) readByteLevel(f *file) (addsBOS bool) {
+// readFamily knows Llama 3 and Qwen by their vocabularies too, since many of their
+// files are older than the key.
+func (m *metadata) readFamily(tokens []string) family {
+	has := func(id int, token string) bool { return id < len(tokens) && tokens[id] == token }
 	name := lookUp(m, "pre", "default")
 	family, ok := families[name]
-	if name == "default" {
-		m.refuse("pre", "does not say how to split text, as files made before May 2024 do not; use a newer file")
-	} else if !ok {
+	switch {
+	case ok:
+	case name != "default":
 		m.refuse("pre", "is %.40q; the supported ones are %s", name, strings.Join(slices.Sorted(maps.Keys(families)), ", "))
+	case has(128009, "<|eot_id|>"):
+		return llama3Family
+	case has(151645, "<|im_end|>"):
+		return qwenFamily
+	default:
+		m.refuse("pre", "does not say how to split text; use a file that llama.cpp converted in May 2024 or later")
 	}
+	return family
+}
+
+// readByteLevel reads a tokenizer in GPT-2's style, and says whether its family
+// puts BOS before a text.
+func (m *metadata) readByteLevel(f *file, tokens []string) (addsBOS bool) {
+	family := m.readFamily(tokens)
 	split := &component{Type: "Split", Behavior: "Isolated"}
 	split.Pattern.Regex = family.pattern
 	f.decoder = &component{Type: "ByteLevel", AddPrefixSpace: new(false), UseRegex: new(false)}

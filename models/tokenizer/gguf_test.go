@@ -3,10 +3,12 @@ package tokenizer_test
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -127,6 +129,48 @@ func TestScoresAndFlagsOfASentencePieceTokenizer(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, c.want, ids)
 	}
+}
+
+// extended returns a fixture's metadata with tokens added until it has so many.
+func extended(t *testing.T, name string, size int, kind float64, spell func(added int) string) gguf.Metadata {
+	metadata := readMetadata(t, modeltest.ReadGGUF(t, name).Path)
+	tokens, types := metadata["tokenizer.ggml.tokens"].([]string), metadata["tokenizer.ggml.token_type"].([]float64)
+	for added := range size - len(tokens) {
+		tokens, types = append(tokens, spell(added)), append(types, kind)
+	}
+	metadata["tokenizer.ggml.tokens"], metadata["tokenizer.ggml.token_type"] = tokens, types
+	return metadata
+}
+
+func encodeWith(t *testing.T, metadata gguf.Metadata, text string) []int32 {
+	tok, err := tokenizer.FromGGUF(metadata)
+	require.NoError(t, err)
+	ids, err := tok.Encode(text, true)
+	require.NoError(t, err)
+	return ids
+}
+
+// Ollama's llama3 and Qwen's own files of Qwen1.5 are older than the key.
+func TestAnOldFilesFamilyShowsInItsVocabulary(t *testing.T) {
+	const text = "The harbour's 12345 cafe\u0301s"
+	for name, c := range map[string]struct {
+		id    int
+		token string
+	}{"llama3-mixed": {128009, "<|eot_id|>"}, "qwen2-F16": {151645, "<|im_end|>"}} {
+		metadata := extended(t, name, c.id+1, gguf.UnusedToken, strconv.Itoa)
+		metadata["tokenizer.ggml.tokens"].([]string)[c.id] = c.token
+		delete(metadata, "tokenizer.ggml.add_bos_token")
+		want := encodeWith(t, metadata, text)
+		delete(metadata, "tokenizer.ggml.pre")
+		assert.Equal(t, want, encodeWith(t, metadata, text), name)
+	}
+}
+
+// Ollama's converter counts its padding from 0, and calls it user-defined.
+func TestPaddingIsNoTokenHoweverItIsNumbered(t *testing.T) {
+	padded := extended(t, "qwen2-F16", 1000, gguf.UserDefinedToken, func(added int) string { return fmt.Sprintf("[PAD%d]", added) })
+	plain := readMetadata(t, modeltest.ReadGGUF(t, "qwen2-F16").Path)
+	assert.Equal(t, encodeWith(t, plain, "[PAD0] [PAD12]"), encodeWith(t, padded, "[PAD0] [PAD12]"))
 }
 
 func TestATokenizerThatCannotBeReproducedIsRefusedByItsKey(t *testing.T) {
