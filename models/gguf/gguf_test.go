@@ -171,6 +171,7 @@ func TestATagPicksAModelsFiles(t *testing.T) {
 		{[]string{"m.gguf", "mmproj.gguf"}, "", "m.gguf"},
 		{[]string{"qwen_7b_q8_0.gguf", "qwen_7b_fp16.gguf"}, "", "qwen_7b_q8_0.gguf"},
 		{[]string{"m-q4_0.gguf", "m-q4_0-00001-of-00001.gguf"}, "Q4_0", "m-q4_0.gguf"},
+		{[]string{"M-00001-OF-00002.GGUF", "M-00002-OF-00002.GGUF"}, "", "M-00001-OF-00002.GGUF M-00002-OF-00002.GGUF"},
 		{[]string{"m-Q6_K.gguf", "m-F16.gguf"}, "", "several GGUF files could be meant; after a colon, give one of F16, Q6_K"},
 		{[]string{"a-Q8_0.gguf", "b-Q8_0.gguf"}, "Q8_0", `several GGUF files could be meant; after a colon, give one of "a-Q8_0.gguf", "b-Q8_0.gguf"`},
 		{[]string{"mmproj-F16.gguf"}, "F16", "it holds no GGUF model"},

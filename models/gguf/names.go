@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	shardPattern = regexp.MustCompile(`(?i)^(.*)-(\d{5})-of-(\d{5})(\.gguf)$`)
+	shardPattern = regexp.MustCompile(`(?i)^(.*)-(\d{5})(-of-(\d{5})\.gguf)$`)
 	// tagPattern finds, at the end of a word of a name, how the file is quantised.
 	tagPattern = regexp.MustCompile(`(?i)(?:^|_)([IT]?Q\d(?:_[A-Z0-9]{1,3})+|B?FP?(?:16|32)|MXFP4(?:_MOE)?)$`)
 	otherTags  = regexp.MustCompile(`^(UD-)?([IT]Q|Q[1-3]|Q._1|MXFP4)`)
@@ -33,13 +33,13 @@ func IsModel(name string) bool { return IsName(name) && !notModels.MatchString(n
 // Shards returns the names of all the files of the model that a file belongs to.
 func Shards(name string) []string {
 	match := shardPattern.FindStringSubmatch(name)
-	if match == nil || match[2] == "00000" || match[2] > match[3] {
+	if match == nil || match[2] == "00000" || match[2] > match[4] {
 		return []string{name}
 	}
-	count, _ := strconv.Atoi(match[3]) // five digits
+	count, _ := strconv.Atoi(match[4]) // five digits
 	names := make([]string, count)
 	for i := range names {
-		names[i] = fmt.Sprintf("%s-%05d-of-%s%s", match[1], i+1, match[3], match[4])
+		names[i] = fmt.Sprintf("%s-%05d%s", match[1], i+1, match[3])
 	}
 	return names
 }

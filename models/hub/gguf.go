@@ -32,14 +32,14 @@ func chooseInFolder(dir, tag string) (string, error) {
 	return filepath.Join(dir, shards[0]), nil
 }
 
-// filesIn lists a folder and the folders in it, where repositories keep the shards
-// of large models. What cannot be listed is left out.
+// filesIn lists the files of a folder and of the folders in it, where repositories
+// keep the shards of large models. What cannot be listed is left out.
 func filesIn(dir string) (names []string) {
 	for _, pattern := range []string{"*", "*/*"} {
 		found, _ := fs.Glob(os.DirFS(dir), pattern)
-		names = append(names, slices.DeleteFunc(found, isUnsafe)...)
+		names = append(names, found...)
 	}
-	return names
+	return slices.DeleteFunc(names, func(name string) bool { return isUnsafe(name) || isFolder(filepath.Join(dir, name)) })
 }
 
 // isUnsafe reports whether a name could leave a snapshot or act on a terminal.

@@ -81,20 +81,28 @@ func TestLocalGGUFFilesAreFound(t *testing.T) {
 	h := hubtest.New(t, single())
 	t.Chdir(t.TempDir())
 	for _, name := range []string{"two/a-Q8_0.gguf", "two/a-Q6_K.gguf", "two/config.json", "one/a.gguf", "one/mmproj.gguf", "sha256-1f",
-		"part/a-00002-of-00002.gguf"} {
+		"part/a-00002-of-00002.gguf", "nest/a.gguf/a.gguf"} {
 		require.NoError(t, os.MkdirAll(path.Dir(name), 0o777))
 		require.NoError(t, os.WriteFile(name, []byte("GGUF"), 0o666))
 	}
 	for model, want := range map[string]string{
 		"two": "two/a-Q8_0.gguf", "two:q6_k": "two/a-Q6_K.gguf", "one/": "one/a.gguf", "one/a.gguf": "one/a.gguf", "sha256-1f": "sha256-1f",
+		"nest": "nest/a.gguf/a.gguf",
 	} {
 		got, err := Resolve(t.Context(), model, Options{})
 		require.NoError(t, err)
 		assert.Equal(t, want, filepath.ToSlash(got))
 	}
-	_, err := Resolve(t.Context(), "two:F16", Options{})
-	requireOneLine(t, err, "give one of Q6_K, Q8_0")
-	_, err = Resolve(t.Context(), "part", Options{})
-	requireOneLine(t, err, "a-00001-of-00002.gguf: this shard is missing")
+	for model, want := range map[string]string{
+		"two:F16":         "give one of Q6_K, Q8_0",
+		"part":            "a-00001-of-00002.gguf: this shard is missing",
+		"one/a.gguf:Q8_0": "leave out the tag",
+
+		"https://huggingface.co/a/b":                     "not a hub id (owner/name)",
+		"https://huggingface.co/a/b/resolve/main/c.gguf": "name one on the hub as owner/name:TAG",
+	} {
+		_, err := Resolve(t.Context(), model, Options{})
+		requireOneLine(t, err, want)
+	}
 	assert.Empty(t, h.Requests())
 }

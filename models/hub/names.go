@@ -40,6 +40,8 @@ func findLocal(model string) (string, error) {
 		return "", fmt.Errorf("%s is a file, and not a GGUF file; give the folder that holds the model's %s", model, configFile)
 	case tag != "" && isFolder(name):
 		return chooseInFolder(name, tag)
+	case tag != "" && gguf.HasMagic(name):
+		return "", fmt.Errorf("%s is one file, so leave out the tag after it", name)
 	case errors.Is(err, fs.ErrPermission) && (!isID(name) || gguf.IsName(name)):
 		return "", err
 	case gguf.IsName(name) && (tag == "" || !isID(name)):
@@ -50,9 +52,9 @@ func findLocal(model string) (string, error) {
 	return "", fmt.Errorf("%s: no such folder, and not a hub id (owner/name)", model)
 }
 
-// cutTag splits NAME:TAG. The colon after a drive's letter begins no tag.
+// cutTag splits NAME:TAG. The colon after a drive's letter or a URL's scheme begins no tag.
 func cutTag(model string) (name, tag string) {
-	if i := strings.LastIndex(model, ":"); i >= max(len(filepath.VolumeName(model)), 1) && i < len(model)-1 {
+	if i := strings.LastIndex(model, ":"); i >= max(len(filepath.VolumeName(model)), 1) && i < len(model)-1 && model[i+1] != '/' {
 		return model[:i], model[i+1:]
 	}
 	return model, ""
