@@ -10,6 +10,8 @@ import (
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
 	"github.com/stretchr/testify/require"
+
+	"github.com/stoic-llm/stoic/server"
 )
 
 // reply is what a client made of a greedy chat completion.
@@ -92,4 +94,29 @@ func askPython(t *testing.T, url string, messages []message) (replies []reply) {
 	script.Stdin = bytes.NewReader(request)
 	require.NoError(t, json.Unmarshal([]byte(output(t, script)), &replies))
 	return replies
+}
+
+func TestTheSDKReportsADeviceThatFailsInMidStream(t *testing.T) {
+	model, script := saying(t, "tiny", "abcde")
+	client := goClient(serveHere(t, server.Config{Models: []server.Model{model}}))
+	ask := func() (text, finish string, err error) {
+		stream := client.Chat.Completions.NewStreaming(t.Context(), openai.ChatCompletionNewParams{
+			Model: "tiny", MaxTokens: openai.Int(5), Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Hi")},
+		})
+		defer stream.Close()
+		for stream.Next() {
+			choice := stream.Current().Choices[0]
+			text, finish = text+choice.Delta.Content, finish+choice.FinishReason
+		}
+		return text, finish, stream.Err()
+	}
+
+	script.FailAfter(3)
+	text, finish, err := ask()
+	require.ErrorContains(t, err, "the device failed")
+	require.Equal(t, []string{"abc", ""}, []string{text, finish})
+
+	text, finish, err = ask()
+	require.NoError(t, err)
+	require.Equal(t, []string{"abcde", "length"}, []string{text, finish})
 }
