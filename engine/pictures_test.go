@@ -146,7 +146,7 @@ func TestThePrefixCacheKnowsPicturesByContent(t *testing.T) {
 		require.Zero(t, encoded)
 	}
 
-	tokens, err := model.Tokenize(about(asPNG(t, original)))
+	tokens, err := model.Tokenize(t.Context(), about(asPNG(t, original)))
 	require.NoError(t, err)
 	offset, pad := 0, enginetest.Tokens(t, model, "<|image_pad|>")[0]
 	for tokens[offset] != pad {
@@ -248,7 +248,7 @@ func TestBadPicturesAreRefusedByTheirPlace(t *testing.T) {
 		require.Equal(t, param, refusal.Param)
 	}
 
-	one, err := model.Tokenize(about(good))
+	one, err := model.Tokenize(t.Context(), about(good))
 	require.NoError(t, err)
 	most := start(t, model, about(many[1:]...))
 	finish(t, most)
@@ -266,9 +266,9 @@ func TestACPUScalesPicturesDownFurtherUnlessToldAndSaysSo(t *testing.T) {
 		require.Equal(t, c.want, model.Info().MaxPixels)
 		require.Equal(t, c.asked == 0, strings.Contains(log.String(), "model_max_pixels=12845056 max_pixels=451584"))
 
-		small, err := model.Tokenize(about(asPNG(t, drawing(1, 56, 56))))
+		small, err := model.Tokenize(t.Context(), about(asPNG(t, drawing(1, 56, 56))))
 		require.NoError(t, err)
-		large, err := model.Tokenize(about(asPNG(t, drawing(1, 840, 840))))
+		large, err := model.Tokenize(t.Context(), about(asPNG(t, drawing(1, 840, 840))))
 		require.NoError(t, err)
 		require.Equal(t, c.tokens-4, len(large)-len(small))
 	}

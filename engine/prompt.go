@@ -12,9 +12,10 @@ import (
 	"github.com/stoic-llm/stoic/models/tokenizer"
 )
 
-// Tokenize returns the prompt that Generate would run, however long it is.
-func (m *Model) Tokenize(request Request) ([]int, error) {
-	tokens, _, err := m.encode(context.Background(), &request)
+// Tokenize returns the prompt that Generate would run, however long it is. Very
+// long prompts take turns, and cancelling ctx ends the wait for one.
+func (m *Model) Tokenize(ctx context.Context, request Request) ([]int, error) {
+	tokens, _, err := m.encode(ctx, &request)
 	return convert[int](tokens), err
 }
 

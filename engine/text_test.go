@@ -115,7 +115,7 @@ func TestPartsCannotAssembleASpecialToken(t *testing.T) {
 	model := enginetest.Load(t, enginetest.Options{})
 	end := enginetest.Tokens(t, model, "<|im_end|>")[0]
 	ends := func(parts ...engine.Part) (n int) {
-		tokens, err := model.Tokenize(engine.Request{Messages: []engine.Message{{Role: "user", Parts: parts}}})
+		tokens, err := model.Tokenize(t.Context(), engine.Request{Messages: []engine.Message{{Role: "user", Parts: parts}}})
 		require.NoError(t, err)
 		for _, token := range tokens {
 			if token == end {

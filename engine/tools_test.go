@@ -60,7 +60,7 @@ func saying(t *testing.T, format, text string) (*engine.Model, int) {
 
 func promptOf(t *testing.T, model *engine.Model, request engine.Request) string {
 	t.Helper()
-	tokens, err := model.Tokenize(request)
+	tokens, err := model.Tokenize(t.Context(), request)
 	require.NoError(t, err)
 	text, err := model.Detokenize(tokens)
 	require.NoError(t, err)

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -88,8 +89,9 @@ func (cfg Config) check() error {
 
 // checkTemplateArgs refuses variables that spoil a conversation which renders without them.
 func checkTemplateArgs(model *engine.Model, args map[string]any) error {
+	hello := []engine.Message{engine.TextMessage("user", "Hello")}
 	render := func(args map[string]any) error {
-		_, err := model.Tokenize(engine.Request{Messages: []engine.Message{engine.TextMessage("user", "Hello")}, TemplateArgs: args})
+		_, err := model.Tokenize(context.Background(), engine.Request{Messages: hello, TemplateArgs: args})
 		return err
 	}
 	if len(args) > 0 && render(nil) == nil {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,8 +75,8 @@ func (s *Server) attach(ctx context.Context, c *call, model *servedModel, req en
 	if !remote {
 		return func() {}, nil
 	}
-	if _, err := model.Tokenize(req); err != nil {
-		return nil, err
+	if _, err := model.Tokenize(ctx, req); err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 
 	files, release, err := s.fetcher.Fetch(ctx, sources)

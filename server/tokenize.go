@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/stoic-llm/stoic/engine"
@@ -50,9 +51,9 @@ func (s *Server) serveTokenize(c *call) error {
 		return p.renamed.apply(err)
 	}
 	defer release()
-	tokens, err := model.Tokenize(req)
+	tokens, err := model.Tokenize(ctx, req)
 	if err != nil {
-		return p.renamed.apply(err)
+		return cmp.Or(context.Cause(ctx), p.renamed.apply(err))
 	}
 	// Appending to an empty list keeps no tokens from being written as null.
 	reply := tokenizeReply{Count: len(tokens), MaxModelLen: model.Info().MaxModelLen, Tokens: append([]int{}, tokens...)}

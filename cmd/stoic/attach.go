@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/url"
@@ -19,7 +20,7 @@ const (
 
 // attach keeps a picture for the next message. Its header is judged now, so that a
 // wrong file costs no message.
-func (c *conversation) attach(typed string) error {
+func (c *conversation) attach(ctx context.Context, typed string) error {
 	switch limit := c.model.Info().MaxImages; {
 	case limit == 0:
 		return errors.New("this model takes only text")
@@ -34,7 +35,7 @@ func (c *conversation) attach(typed string) error {
 		return err
 	}
 	alone := engine.Message{Role: "user", Parts: []engine.Part{file, engine.Text("Hello")}}
-	if _, err := c.model.Tokenize(c.request(nil, alone)); err != nil {
+	if _, err := c.model.Tokenize(ctx, c.request(nil, alone)); err != nil {
 		reason := err.Error()
 		if refusal, ok := errors.AsType[*engine.RequestError](err); ok {
 			reason = strings.TrimPrefix(reason, refusal.Param+": ")

@@ -82,7 +82,7 @@ func parseSeed(text string) (int64, error) {
 
 func (c *conversation) run(ctx context.Context) error {
 	// A template that is missing, or takes no system prompt, fails before anything is typed.
-	if _, err := c.model.Tokenize(c.request(nil, engine.TextMessage("user", "Hello"))); err != nil {
+	if _, err := c.model.Tokenize(ctx, c.request(nil, engine.TextMessage("user", "Hello"))); err != nil {
 		return err
 	}
 	input, interactive := newInput(c.in, c.out)
@@ -114,7 +114,7 @@ func (c *conversation) run(ctx context.Context) error {
 			c.history, c.attached = nil, nil
 			continue
 		case strings.Fields(command)[0] == imageCommand:
-			if err := c.attach(strings.TrimSpace(command[len(imageCommand):])); err != nil {
+			if err := c.attach(ctx, strings.TrimSpace(command[len(imageCommand):])); err != nil {
 				refuse(err.Error() + "; no picture was attached")
 			}
 			continue
@@ -142,7 +142,7 @@ func (c *conversation) request(history []engine.Message, message engine.Message)
 
 // fit returns the newest history that leaves room for a reply: a quarter
 // of the context, or --max-tokens if that is less.
-func (c *conversation) fit(message engine.Message) ([]engine.Message, error) {
+func (c *conversation) fit(ctx context.Context, message engine.Message) ([]engine.Message, error) {
 	limit := c.model.Info().MaxModelLen
 	room := max(limit/4, 1)
 	if c.sampling.MaxTokens > 0 {
@@ -152,7 +152,7 @@ func (c *conversation) fit(message engine.Message) ([]engine.Message, error) {
 		if countPictures(history...)+countPictures(message) > c.model.Info().MaxImages {
 			continue
 		}
-		prompt, err := c.model.Tokenize(c.request(history, message))
+		prompt, err := c.model.Tokenize(ctx, c.request(history, message))
 		if err != nil || len(prompt)+room <= limit {
 			return history, err
 		}
@@ -166,7 +166,7 @@ func (c *conversation) fit(message engine.Message) ([]engine.Message, error) {
 func (c *conversation) answer(ctx context.Context, text string) error {
 	message := engine.Message{Role: "user", Parts: append(c.attached, engine.Text(text))}
 	c.attached = nil
-	history, err := c.fit(message)
+	history, err := c.fit(ctx, message)
 	if err != nil {
 		return err
 	}

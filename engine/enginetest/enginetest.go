@@ -87,7 +87,7 @@ func tokenizerOf(t testing.TB, model *engine.Model) *tokenizer.Tokenizer {
 // Encode returns a text's tokens, special ones included, for [Script.Emit].
 func Encode(t testing.TB, model *engine.Model, text string) []int {
 	t.Helper()
-	tokens, err := model.Tokenize(engine.Request{Prompt: text, BarePrompt: true})
+	tokens, err := model.Tokenize(t.Context(), engine.Request{Prompt: text, BarePrompt: true})
 	require.NoError(t, err)
 	return tokens
 }
