@@ -33,6 +33,8 @@ var shapes = []shape{
 		heads: 2, kvHeads: 1, headSize: 80, layers: 1, bias: true, headNorm: true, lengths: []int{100, 3}},
 	{name: "heads of 6", types: []kernels.DType{kernels.F16}, hidden: 18, mlp: 9, vocabulary: 30,
 		heads: 3, kvHeads: 3, headSize: 6, layers: 1, headNorm: true, lengths: []int{60, 20}},
+	{name: "five KV heads", types: []kernels.DType{kernels.F16}, hidden: 24, mlp: 8, vocabulary: 20,
+		heads: 15, kvHeads: 5, headSize: 64, layers: 1, lengths: []int{300, 3, 2, 40, 70, 1, 9}},
 	{name: "deep products", types: []kernels.DType{kernels.BF16}, hidden: 1056, mlp: 288, vocabulary: 50,
 		heads: 1, kvHeads: 1, headSize: 64, layers: 1, lengths: []int{21, 4, 1}},
 	quantised("Q8_0", 96, 160, kernels.Q8_0),

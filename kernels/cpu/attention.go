@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"slices"
 	"sync/atomic"
 
 	"github.com/stoic-llm/stoic/kernels"
@@ -20,36 +21,7 @@ const (
 	splitPages = splitKeys / kernels.PageSize
 	// bandQueries is how many queries pass over a split while it is in cache.
 	bandQueries = 8 * tileRows
-	// sharedPartials bounds the partials that threads keep for each other.
-	sharedPartials = 4096
 )
-
-// band is a run of the queries of one sequence that share a KV head. They are
-// numbered by token, and within a token by head.
-type band struct {
-	seq          *kernels.Sequence
-	row          int // of the sequence's first token
-	kvHead       int
-	first, count int
-	// The splits that the queries see are from firstSplit up to endSplit.
-	firstSplit, endSplit int
-	// If threads share the band, each split leaves count partials from
-	// firstPartial on, and the last to finish folds them.
-	shared       bool
-	firstPartial int
-	pending      int32
-}
-
-type attentionTask struct {
-	band  int
-	split int // of a shared band
-}
-
-type attentionPlan struct {
-	bands    []band
-	tasks    []attentionTask
-	partials []partial
-}
 
 // partial is a query's attention over some keys, not yet divided by its total.
 type partial struct {
@@ -71,7 +43,7 @@ func newPartials(a *arena, n, headSize int) []partial {
 type attentionScratch struct {
 	queries grid
 	scores  grid
-	pages   [splitPages + 2*groupPanels]*byte
+	keys    []*byte   // a tile's pages of each head, in the order of reading
 	folded  []partial // for each query of a band
 	latest  []partial // likewise, over one split
 }
@@ -80,7 +52,7 @@ func newAttentionScratch(a *arena, headSize int) attentionScratch {
 	return attentionScratch{
 		queries: a.grid(bandQueries, headSize),
 		// A wide tile may score a few pages past the split's end.
-		scores: a.grid(tileRows, splitKeys+groupColumns),
+		scores: a.grid(bandQueries, splitKeys+groupColumns),
 		folded: newPartials(a, bandQueries, headSize),
 		latest: newPartials(a, bandQueries, headSize),
 	}
@@ -107,66 +79,34 @@ func (r *runner) Attend(dst, qkv kernels.Buffer, layer, window int) {
 	})
 }
 
-// visible returns the range of keys that a band's query i sees.
-func (a *attention) visible(b *band, i int) (from, to int) {
+// visible returns the range of keys that a sequence's query sees. The queries of one
+// KV head are numbered by token, and within a token by head.
+func (a *attention) visible(seq *kernels.Sequence, query int) (from, to int) {
 	if a.shape.Bidirectional {
-		return 0, b.seq.Offset + b.seq.Count
+		return 0, seq.Offset + seq.Count
 	}
-	to = b.seq.Offset + (b.first+i)/a.group + 1
+	to = seq.Offset + query/a.group + 1
 	if a.window > 0 {
 		from = max(0, to-a.window)
 	}
 	return from, to
 }
 
-// head returns the place of a band's query i in a buffer.
+// head returns the place in a buffer of a band's query i, counting through its KV heads.
 func (a *attention) head(g *grid, b *band, i int) []float32 {
-	token, head := (b.first+i)/a.group, b.kvHead*a.group+(b.first+i)%a.group
+	query := b.first + i%b.count
+	token, head := query/a.group, (b.kvHead+i/b.count)*a.group+query%a.group
 	return g.row(b.row + token)[head*a.shape.HeadSize:][:a.shape.HeadSize]
 }
 
-// divide lists the tasks: a band each, or a split each when there are too few
-// bands to keep the threads busy.
-func (a *attention) divide() {
-	p := &a.plan
-	p.bands, p.tasks = p.bands[:0], p.tasks[:0]
-	row := 0
-	for i := range a.step.Sequences {
-		seq := &a.step.Sequences[i]
-		for kvHead := range a.shape.KVHeads {
-			for first := 0; first < seq.Count*a.group; first += bandQueries {
-				b := band{seq: seq, row: row, kvHead: kvHead, first: first, count: min(bandQueries, seq.Count*a.group-first)}
-				from, _ := a.visible(&b, 0)
-				_, to := a.visible(&b, b.count-1)
-				b.firstSplit, b.endSplit = from/splitKeys, ceilDiv(to, splitKeys)
-				p.bands = append(p.bands, b)
-			}
-		}
-		row += seq.Count
-	}
-	scarce, used := a.pool.threads > 1 && len(p.bands) < 4*a.pool.threads, 0
-	for i := range p.bands {
-		b := &p.bands[i]
-		splits := b.endSplit - b.firstSplit
-		if !scarce || splits == 1 || used+splits*b.count > len(p.partials) {
-			p.tasks = append(p.tasks, attentionTask{band: i})
-			continue
-		}
-		b.shared, b.firstPartial, b.pending = true, used, int32(splits)
-		used += splits * b.count
-		for split := b.firstSplit; split < b.endSplit; split++ {
-			p.tasks = append(p.tasks, attentionTask{i, split})
-		}
-	}
-}
-
 func (a *attention) run(s *attentionScratch, b *band, ownSplit int) {
-	for i := range b.count {
+	queries := b.kvHeads * b.count
+	for i := range queries {
 		copy(s.queries.row(i), a.head(a.qkv, b, i))
 		s.folded[i].total = 0
 	}
 	sharedOf := func(split int) []partial {
-		return a.plan.partials[b.firstPartial+(split-b.firstSplit)*b.count:]
+		return a.plan.partials[b.firstPartial+(split-b.firstSplit)*queries:]
 	}
 	if b.shared {
 		a.attendSplit(s, b, ownSplit, sharedOf(ownSplit))
@@ -181,11 +121,11 @@ func (a *attention) run(s *attentionScratch, b *band, ownSplit int) {
 		} else {
 			a.attendSplit(s, b, split, partials)
 		}
-		for i := range b.count {
+		for i := range queries {
 			a.fold(&s.folded[i], &partials[i])
 		}
 	}
-	for i, p := range s.folded[:b.count] {
+	for i, p := range s.folded[:queries] {
 		a.isa.blend(p.values, p.values, 1/p.total, 0)
 		copy(a.head(a.dst, b, i), p.values)
 	}
@@ -205,64 +145,125 @@ func (a *attention) fold(into, next *partial) {
 	}
 }
 
+// attentionTile is a few of a band's queries, for each of its KV heads, and the keys
+// from the start of a page up to end. All of those have been written, so a masked
+// one's weight of zero meets a finite value.
+type attentionTile struct {
+	*band
+	top, rows  int // among the band's queries
+	start, end int
+	// The heads take turns, so many pages at a time. A page's heads lie end to end,
+	// so a few pages are as many streams through memory.
+	turn int
+}
+
 // attendSplit sets out to the partials of a band's queries over one split.
 func (a *attention) attendSplit(s *attentionScratch, b *band, split int, out []partial) {
-	for first := 0; first < b.count; first += tileRows {
-		tile := out[first:min(first+tileRows, b.count)]
-		from, _ := a.visible(b, first)
-		_, to := a.visible(b, first+len(tile)-1)
-		from, to = max(from, split*splitKeys), min(to, (split+1)*splitKeys)
-		for i := range tile {
-			tile[i].total = 0
+	for i := range out[:b.kvHeads*b.count] {
+		out[i].total = 0
+		clear(out[i].values)
+	}
+	for top := 0; top < b.count; top += tileRows {
+		t := attentionTile{band: b, top: top, rows: min(tileRows, b.count-top), turn: groupPanels}
+		from, _ := a.visible(b.seq, b.first+top)
+		_, to := a.visible(b.seq, b.first+top+t.rows-1)
+		if from, t.end = max(from, split*splitKeys), min(to, (split+1)*splitKeys); from >= t.end {
+			continue
 		}
-		if from < to {
-			a.attendTile(s, b, first, from/kernels.PageSize*kernels.PageSize, to, tile)
+		if t.start = from / kernels.PageSize * kernels.PageSize; b.kvHeads == 1 {
+			t.turn = roundUp(ceilDiv(t.end-t.start, kernels.PageSize), groupPanels)
+		}
+		a.locate(s, &t)
+		a.score(s, &t)
+		a.softmax(s, &t, out)
+		a.weigh(s, &t, out)
+	}
+}
+
+// locate lists the tile's keys turn by turn. The last page fills what is left of a
+// turn, and the last turn is followed by what to prefetch: the first one's values.
+func (a *attention) locate(s *attentionScratch, t *attentionTile) {
+	pages := t.seq.Pages[t.start/kernels.PageSize : ceilDiv(t.end, kernels.PageSize)]
+	s.keys = s.keys[:0]
+	for first := 0; first < len(pages); first += t.turn {
+		for head := range t.kvHeads {
+			for i := first; i < first+t.turn; i++ {
+				s.keys = append(s.keys, &a.cache.keys(pages[min(i, len(pages)-1)], a.layer, t.kvHead+head)[0])
+			}
+		}
+	}
+	for _, keys := range s.keys[:groupPanels] {
+		s.keys = append(s.keys, past(keys, a.cache.valuesOffset))
+	}
+	s.keys = slices.Grow(s.keys, groupPanels) // a narrow kernel's table of four overhangs
+}
+
+// turns gives take each turn's head, its first key within the tile, and the list from its pages on.
+func (t *attentionTile) turns(keys []*byte, take func(head, first int, pages []*byte)) {
+	for first := 0; first < t.end-t.start; first += t.turn * kernels.PageSize {
+		for head := range t.kvHeads {
+			take(head, first, keys)
+			keys = keys[t.turn:]
 		}
 	}
 }
 
-// attendTile covers the keys from the start of a page up to end. All of those
-// have been written, so a masked one's weight of zero meets a finite value.
-func (a *attention) attendTile(s *attentionScratch, b *band, first, start, end int, out []partial) {
-	rows, scores := len(out), &s.scores
-	pages := b.seq.Pages[start/kernels.PageSize : ceilDiv(end, kernels.PageSize)]
-	width := a.isa.tilePanels[rows]
-	for i := range roundUp(len(pages), width) + width {
-		s.pages[i] = &a.cache.block(pages[min(i, len(pages)-1)], a.layer, b.kvHead)[0]
+// ahead is how far along the list to prefetch, for a kernel that reads so many
+// pages at once: to the next head in the same pages, if there are several.
+func (t *attentionTile) ahead(pages int) int {
+	if t.kvHeads > 1 {
+		return t.turn
 	}
-	step := 0
-	if first == 0 { // later tiles find the pages in the processor's caches
+	return pages
+}
+
+func (a *attention) score(s *attentionScratch, t *attentionTile) {
+	product, width, step := a.isa.product[kernels.F16][t.rows], a.isa.tilePanels[t.rows], 0
+	if t.top == 0 { // later tiles find the pages in the processor's caches
 		step = lineBytes
 	}
-	for i := 0; i < len(pages); i += width {
-		a.isa.product[kernels.F16][rows](&scores.data[i*kernels.PageSize], scores.stride,
-			&s.queries.row(first)[0], s.queries.stride, (*[groupPanels]*byte)(s.pages[i:]), a.shape.HeadSize,
-			(*[groupPanels]*byte)(s.pages[i+width:]), step)
-	}
-
-	for i := range out {
-		row := scores.row(i)[:len(pages)*kernels.PageSize]
-		from, to := a.visible(b, first+i)
-		from, to = max(from, start)-start, min(to, end)-start
-		if from >= to {
-			clear(row)
-			continue
+	t.turns(s.keys, func(head, first int, pages []*byte) {
+		scores, queries := s.scores.row(head*t.rows), s.queries.row(head*t.count+t.top)
+		for i := 0; i < t.turn && first+i*kernels.PageSize < t.end-t.start; i += width {
+			product(&scores[first+i*kernels.PageSize], s.scores.stride, &queries[0], s.queries.stride,
+				(*[groupPanels]*byte)(pages[i:]), a.shape.HeadSize, (*[groupPanels]*byte)(pages[i+t.ahead(width):][:groupPanels]), step)
 		}
-		fill(row[:from], minusInfinity)
-		fill(row[to:], minusInfinity)
-		out[i].top = a.isa.maximum(row)
-		out[i].total = a.isa.expSum(row, row, out[i].top, a.factor)
-	}
+	})
+}
 
-	values := out[0].values
-	for column := 0; column < len(values); column += width * panelColumns {
-		weigh := a.isa.weigh[rows]
-		if column+width*panelColumns > len(values) {
-			weigh, width = a.isa.weighNarrow[rows], 1
+// softmax turns the scores into weights, and gives each partial its top and total.
+func (a *attention) softmax(s *attentionScratch, t *attentionTile, out []partial) {
+	for i := range t.rows {
+		from, to := a.visible(t.seq, t.first+t.top+i)
+		from, to = max(from, t.start)-t.start, min(to, t.end)-t.start
+		for head := range t.kvHeads {
+			row, p := s.scores.row(head*t.rows + i)[:roundUp(t.end-t.start, kernels.PageSize)], &out[head*t.count+t.top+i]
+			if from >= to {
+				clear(row)
+				continue
+			}
+			fill(row[:from], minusInfinity)
+			fill(row[to:], minusInfinity)
+			p.top = a.isa.maximum(row)
+			p.total = a.isa.expSum(row, row, p.top, a.factor)
 		}
-		weigh(&values[column], len(values), &scores.data[0], scores.stride,
-			&s.pages[0], a.cache.keyBytes+column/panelColumns*valuePanelBytes, end-start)
 	}
+}
+
+func (a *attention) weigh(s *attentionScratch, t *attentionTile, out []partial) {
+	last := s.keys[len(s.keys)-2*groupPanels:]
+	copy(last[groupPanels:], last) // nothing comes next
+	t.turns(s.keys, func(head, first int, pages []*byte) {
+		values, keys := out[head*t.count+t.top].values, min(t.turn*kernels.PageSize, t.end-t.start-first)
+		weigh, width := a.isa.weigh[t.rows], a.isa.tilePanels[t.rows]
+		for column := 0; column < len(values); column += width * panelColumns {
+			if column+width*panelColumns > len(values) {
+				weigh, width = a.isa.weighNarrow[t.rows], 1
+			}
+			weigh(&values[column], len(values), &s.scores.row(head * t.rows)[first], s.scores.stride,
+				&pages[0], t.ahead(1), a.cache.valuesOffset+column/panelColumns*valuePanelBytes, keys)
+		}
+	})
 }
 
 func fill(x []float32, v float32) {

@@ -12,10 +12,10 @@ func productF16x1(c *float32, cStride int, a *float32, aStride int, panels *[4]*
 func productF32x1(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh1x1(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh1x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
-func weigh1x4(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh1x4(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
 func productBF16x2(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
@@ -27,10 +27,10 @@ func productF16x2(c *float32, cStride int, a *float32, aStride int, panels *[4]*
 func productF32x2(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh2x1(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh2x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
-func weigh2x2(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh2x2(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
 func productBF16x3(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
@@ -42,10 +42,10 @@ func productF16x3(c *float32, cStride int, a *float32, aStride int, panels *[4]*
 func productF32x3(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh3x1(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh3x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
-func weigh3x2(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh3x2(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
 func productBF16x4(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
@@ -57,7 +57,7 @@ func productF16x4(c *float32, cStride int, a *float32, aStride int, panels *[4]*
 func productF32x4(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh4x1(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh4x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
 func productBF16x5(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
@@ -69,7 +69,7 @@ func productF16x5(c *float32, cStride int, a *float32, aStride int, panels *[4]*
 func productF32x5(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh5x1(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh5x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
 func productBF16x6(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
@@ -81,7 +81,7 @@ func productF16x6(c *float32, cStride int, a *float32, aStride int, panels *[4]*
 func productF32x6(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh6x1(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh6x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
 func quantiseQ8_0(records *byte, x *float32, runs int)

@@ -12,10 +12,13 @@ func product512F16x1(c *float32, cStride int, a *float32, aStride int, panels *[
 func product512F32x1(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh512x1x1(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func product512Pairsx1(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh512x1x4(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh512x1x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
+
+//go:noescape
+func weigh512x1x4(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
 func product512BF16x2(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
@@ -27,10 +30,13 @@ func product512F16x2(c *float32, cStride int, a *float32, aStride int, panels *[
 func product512F32x2(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh512x2x1(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func product512Pairsx2(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh512x2x4(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh512x2x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
+
+//go:noescape
+func weigh512x2x4(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
 func product512BF16x3(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
@@ -42,10 +48,13 @@ func product512F16x3(c *float32, cStride int, a *float32, aStride int, panels *[
 func product512F32x3(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh512x3x1(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func product512Pairsx3(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh512x3x4(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh512x3x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
+
+//go:noescape
+func weigh512x3x4(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
 func product512BF16x4(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
@@ -57,10 +66,13 @@ func product512F16x4(c *float32, cStride int, a *float32, aStride int, panels *[
 func product512F32x4(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh512x4x1(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func product512Pairsx4(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh512x4x4(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh512x4x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
+
+//go:noescape
+func weigh512x4x4(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
 func product512BF16x5(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
@@ -72,10 +84,13 @@ func product512F16x5(c *float32, cStride int, a *float32, aStride int, panels *[
 func product512F32x5(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh512x5x1(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func product512Pairsx5(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh512x5x4(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh512x5x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
+
+//go:noescape
+func weigh512x5x4(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
 func product512BF16x6(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
@@ -87,10 +102,13 @@ func product512F16x6(c *float32, cStride int, a *float32, aStride int, panels *[
 func product512F32x6(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh512x6x1(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func product512Pairsx6(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func weigh512x6x4(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)
+func weigh512x6x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
+
+//go:noescape
+func weigh512x6x4(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
 func quantise512Q8_0(records *byte, x *float32, runs int)
@@ -289,6 +307,12 @@ func direct512Q6_Kx6(c *float32, records *byte, packed *byte, panelStride int, b
 
 //go:noescape
 func wide512Run16x6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func roundPairsAVX512(dst []uint16, x []float32)
+
+//go:noescape
+func transposePairsAVX512(dst *byte, src *byte, rows *[16]int, depth int)
 
 //go:noescape
 func maximumAVX512(x []float32) float32

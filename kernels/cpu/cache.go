@@ -10,28 +10,28 @@ import (
 const valuePanelBytes = 2 * panelColumns * kernels.PageSize
 
 // cache holds keys and values in f16. A page is contiguous over all layers, so
-// memory is committed only as pages come into use. Within it each layer's each
-// head has a block: the keys as one panel whose columns are tokens, then the
-// values as panels whose columns are 16 elements.
+// memory is committed only as pages come into use. Within it a layer has each head's
+// keys, as one panel whose columns are tokens, and then each head's values, as panels
+// whose columns are 16 elements.
 type cache struct {
-	data       []byte
-	kvHeads    int
-	keyBytes   int
-	blockBytes int
-	pageBytes  int
+	data         []byte
+	headBytes    int // of a head's keys, or its values
+	valuesOffset int // from a head's keys
+	pageBytes    int
 }
 
 func newCache(shape kernels.Attention) cache {
-	c := cache{kvHeads: shape.KVHeads, keyBytes: 2 * shape.HeadSize * kernels.PageSize}
-	c.blockBytes = c.keyBytes + ceilDiv(shape.HeadSize, panelColumns)*valuePanelBytes
-	// With an even number of blocks, one head's pages would crowd into a few
-	// sets of the processor's caches.
-	c.pageBytes = (shape.Layers*shape.KVHeads | 1) * c.blockBytes
+	c := cache{headBytes: ceilDiv(shape.HeadSize, panelColumns) * valuePanelBytes}
+	c.valuesOffset = shape.KVHeads * c.headBytes
+	// With an even number of pieces, one head's pages would crowd into a few sets
+	// of the processor's caches.
+	c.pageBytes = shape.Layers*2*c.valuesOffset + c.headBytes
 	return c
 }
 
-func (c *cache) block(page int32, layer, head int) []byte {
-	return c.data[int(page)*c.pageBytes+(layer*c.kvHeads+head)*c.blockBytes:][:c.blockBytes]
+// keys returns the data from a head's keys on.
+func (c *cache) keys(page int32, layer, head int) []byte {
+	return c.data[int(page)*c.pageBytes+layer*2*c.valuesOffset+head*c.headBytes:]
 }
 
 // slot is a token's place in the cache.
@@ -76,8 +76,8 @@ func (r *runner) RotateAndCache(qkv kernels.Buffer, layer int, queryNorm, keyNor
 			rotate(head(h), queryNorm)
 		}
 		for h := range r.shape.KVHeads {
-			block := r.cache.block(at.page, layer, h)
-			keys, values := view[uint16](block)[at.index:], view[uint16](block[r.cache.keyBytes:])[at.index*panelColumns:]
+			block := r.cache.keys(at.page, layer, h)
+			keys, values := view[uint16](block)[at.index:], view[uint16](block[r.cache.valuesOffset:])[at.index*panelColumns:]
 
 			key := head(r.shape.Heads + h)
 			rotate(key, keyNorm)

@@ -11,7 +11,7 @@ type choice struct {
 	name    string
 	isa     *isa
 	present bool // in this processor
-	// optIn marks one that is never the default, since CI cannot be sure to run it.
+	// optIn marks one that is not the default, since it may be the slower.
 	optIn bool
 }
 

@@ -64,8 +64,12 @@ func TestTheDefaultIsTheBestPresentThatIsNotOptIn(t *testing.T) {
 
 func TestConformance(t *testing.T) {
 	eachISA(t, func(t *testing.T, isa *isa) {
+		tolerance := 0.005
+		if isa.pairs != nil {
+			tolerance = 0.03 // its inputs keep eight bits
+		}
 		conformance.Run(t, conformance.Subject{
-			Tolerance: 0.005, QuantisedTolerance: 0.12,
+			Tolerance: tolerance, QuantisedTolerance: 0.12,
 			Open: func(t *testing.T, variant int) kernels.Device {
 				device := newDevice(t, Options{Threads: 1 + 2*variant})
 				device.isa = isa

@@ -18,10 +18,10 @@ const (
 // that many bytes further for every cache line of the matching panel.
 type productFunc func(c *float32, cStride int, a *float32, aStride int, panels *[groupPanels]*byte, depth int, next *[groupPanels]*byte, nextStep int)
 
-// weighFunc sets a tile of c to rows of a times the values of so many keys.
-// Their panels lie offset bytes into each of the pages. It may prefetch from the
-// entry after the last.
-type weighFunc func(c *float32, cStride int, a *float32, aStride int, pages **byte, offset, keys int)
+// weighFunc continues the chains of a tile of c, with rows of a times the values of so many keys.
+// Their panels lie offset bytes into each of the pages. As it reads one entry, it
+// prefetches the one that is so many ahead.
+type weighFunc func(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
 
 // integerKernels multiply by one quantised type. Each run of a row of inputs first
 // becomes a record, whose form is their own; a row's records lie tileRows records
@@ -45,19 +45,36 @@ type directFunc func(c *float32, records, packed *byte, panelStride, blocks int)
 // wideFunc prefetches from next on, nextStep bytes further for each run.
 type wideFunc func(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
 
+// pairKernels multiply bf16 weights by inputs that are rounded to bf16. Each step
+// of a chain takes two of them, so a tile's depth counts pairs.
+type pairKernels struct {
+	round     func(dst []uint16, x []float32)
+	product   [tileRows + 1]productFunc // by height
+	transpose transposeFunc
+}
+
+// transposeFunc packs a 16-bit panel, for a depth that is a multiple of 8. Slot j
+// takes its values from rows[j] bytes into src.
+type transposeFunc func(dst, src *byte, rows *[panelColumns]int, depth int)
+
 // isa is one instruction set's inner loops. Two of them may differ in their
 // bits; the tiles of one may not.
 type isa struct {
 	name string
+
+	// streamAhead is how far ahead of its loads a lone tile asks for a panel.
+	streamAhead int
+	// oneStream asks for quantised panels in the order of their outputs.
+	oneStream bool
 
 	tilePanels  [tileRows + 1]int // the width of a tile of each height
 	integer     [kernels.DTypes]integerKernels
 	product     [kernels.F32 + 1][tileRows + 1]productFunc // by type and height
 	weigh       [tileRows + 1]weighFunc                    // by height; tilePanels wide
 	weighNarrow [tileRows + 1]weighFunc                    // by height; one panel wide
-	// transpose packs a 16-bit panel, for a depth that is a multiple of 8. Slot
-	// j takes its values from rows[j] bytes into src.
-	transpose func(dst, src *byte, rows *[panelColumns]int, depth int)
+	transpose   transposeFunc
+	// pairs, if set, replaces those for bf16 weights.
+	pairs *pairKernels
 
 	// The assembly versions of the rest need positive multiples of 16 values, or
 	// for rotate of 8.

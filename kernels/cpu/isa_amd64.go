@@ -11,14 +11,17 @@ func assemblyChoices() []choice {
 	hasAVX2 := cpu.X86.HasAVX2 && cpu.X86.HasFMA
 	hasAVX512 := hasAVX2 && cpu.X86.HasAVX512F && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512VL && cpu.X86.HasAVX512VNNI
 	return []choice{
-		{name: avx512.name, isa: &avx512, present: hasAVX512, optIn: true},
+		// VDPBF16PS is known to beat two FMAs only on AMD's cores, and AMX marks Intel's.
+		{name: avx512BF16.name, isa: &avx512BF16, present: hasAVX512 && cpu.X86.HasAVX512BF16, optIn: cpu.X86.HasAMXTile},
+		{name: avx512.name, isa: &avx512, present: hasAVX512},
 		{name: avx2.name, isa: &avx2, present: hasAVX2},
 	}
 }
 
 var avx2 = isa{
-	name:       "avx2",
-	tilePanels: [...]int{1: 4, 2: 2, 3: 2, 4: 1, 5: 1, 6: 1},
+	name:        "avx2",
+	streamAhead: 512,
+	tilePanels:  [...]int{1: 4, 2: 2, 3: 2, 4: 1, 5: 1, 6: 1},
 	// The sizes are those of the generator's schemes.
 	integer: [...]integerKernels{
 		kernels.Q8_0: {

@@ -14,8 +14,9 @@ func assemblyChoices() []choice {
 }
 
 var neon = isa{
-	name:       "neon",
-	tilePanels: [...]int{1: 4, 2: 2, 3: 2, 4: 1, 5: 1, 6: 1},
+	name:        "neon",
+	streamAhead: 512,
+	tilePanels:  [...]int{1: 4, 2: 2, 3: 2, 4: 1, 5: 1, 6: 1},
 	// The sizes are those of the generator's schemes.
 	integer: [...]integerKernels{
 		kernels.Q8_0: {

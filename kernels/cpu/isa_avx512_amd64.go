@@ -6,6 +6,7 @@ import "github.com/stoic-llm/stoic/kernels"
 var avx512 = func() isa {
 	wider := avx2
 	wider.name, wider.tilePanels = "avx512", [...]int{1: 4, 2: 4, 3: 4, 4: 4, 5: 4, 6: 4}
+	wider.streamAhead, wider.oneStream = 1024, true
 	wider.maximum, wider.expSum, wider.gate = maximumAVX512, expSumAVX512, gateAVX512
 	wider.product = [...][tileRows + 1]productFunc{
 		kernels.BF16: {nil, product512BF16x1, product512BF16x2, product512BF16x3, product512BF16x4, product512BF16x5, product512BF16x6},
@@ -46,4 +47,14 @@ var avx512 = func() isa {
 		},
 	}
 	return wider
+}()
+
+var avx512BF16 = func() isa {
+	paired := avx512
+	paired.name = "avx512-bf16"
+	paired.pairs = &pairKernels{
+		round: roundPairsAVX512, transpose: transposePairsAVX512,
+		product: [...]productFunc{nil, product512Pairsx1, product512Pairsx2, product512Pairsx3, product512Pairsx4, product512Pairsx5, product512Pairsx6},
+	}
+	return paired
 }()

@@ -23,18 +23,18 @@ func smallIntegers(rng *rand.Rand, n int) []float32 {
 }
 
 func TestEveryFloatTileIsExactAndKeepsToItsPlace(t *testing.T) {
-	const most, aStride, cStride, untouched = 3 * kernels.PageSize, 53, groupColumns + 3, 0.5
+	const most, aStride, cStride, untouched = 3 * kernels.PageSize, 56, groupColumns + 3, 0.5
 	rng := rand.New(rand.NewPCG(1, 2))
 	a, weights := smallIntegers(rng, tileRows*aStride), smallIntegers(rng, most*groupColumns)
 	// pack lays the weights out in lines of 16, placed by their panel and their k.
-	pack := func(dtype kernels.DType, line func(panel, k int) int) []byte {
-		data, m := make([]byte, dtype.Bytes(len(weights))), piece{dtype: dtype}
+	pack := func(m piece, line func(panel, k int) int) []byte {
+		data := make([]byte, m.dtype.Bytes(len(weights)))
 		for i, w := range weights {
-			dtype.Put(data, line(i%groupColumns/panelColumns, i/groupColumns)*panelColumns+m.slot(i%panelColumns), w)
+			m.dtype.Put(data, m.index(line(i%groupColumns/panelColumns, i/groupColumns), m.slot(i%panelColumns)), w)
 		}
 		return data
 	}
-	check := func(t *testing.T, what any, rows, width, depth int, tile func(c *float32)) {
+	check := func(t *testing.T, what any, rows, width, depth int, start float32, tile func(c *float32)) {
 		got := slices.Repeat([]float32{untouched}, (tileRows+1)*cStride)
 		want := slices.Clone(got)
 		for row := range rows {
@@ -43,15 +43,15 @@ func TestEveryFloatTileIsExactAndKeepsToItsPlace(t *testing.T) {
 				for k := range depth {
 					sum += int(a[row*aStride+k]) * int(weights[k*groupColumns+column])
 				}
-				want[row*cStride+column] = float32(sum)
+				want[row*cStride+column] = start + float32(sum)
 			}
 		}
 		tile(&got[0])
 		require.True(t, slices.Equal(want, got), "%v: %d rows by %d panels, %d deep", what, rows, width, depth)
 	}
 	eachISA(t, func(t *testing.T, isa *isa) {
-		for dtype := range kernels.DType(len(isa.product)) {
-			data := pack(dtype, func(panel, k int) int { return panel*most + k })
+		checkProducts := func(m piece, products *[tileRows + 1]productFunc, a *float32, perStep int) {
+			data := pack(m, func(panel, k int) int { return panel*most + k })
 			var panels [groupPanels]*byte
 			for p := range panels {
 				panels[p] = &data[p*len(data)/groupPanels]
@@ -59,24 +59,32 @@ func TestEveryFloatTileIsExactAndKeepsToItsPlace(t *testing.T) {
 			for rows := 1; rows <= tileRows; rows++ {
 				for _, depth := range []int{1, 8, 23} {
 					for _, step := range []int{0, lineBytes} {
-						check(t, dtype, rows, isa.tilePanels[rows], depth, func(c *float32) {
-							isa.product[dtype][rows](c, cStride, &a[0], aStride, &panels, depth, &panels, step)
+						check(t, m.dtype, rows, isa.tilePanels[rows], depth*perStep, 0, func(c *float32) {
+							products[rows](c, cStride, a, aStride/perStep, &panels, depth, &panels, step)
 						})
 					}
 				}
 			}
 		}
+		for dtype := range kernels.DType(len(isa.product)) {
+			checkProducts(piece{dtype: dtype}, &isa.product[dtype], &a[0], 1)
+		}
+		if isa.pairs != nil {
+			rounded := make([]byte, 2*len(a))
+			isa.pairs.round(view[uint16](rounded), a)
+			checkProducts(piece{dtype: kernels.BF16, paired: true}, &isa.pairs.product, &view[float32](rounded)[0], 2)
+		}
 		const page, pageBytes = kernels.PageSize, groupPanels * valuePanelBytes
-		values := pack(kernels.F16, func(panel, k int) int { return ((2-k/page)*groupPanels+panel)*page + k%page })
+		values := pack(piece{dtype: kernels.F16}, func(panel, k int) int { return ((2-k/page)*groupPanels+panel)*page + k%page })
 		values = append(make([]byte, lineBytes), values...)
 		pages := []*byte{&values[2*pageBytes], &values[pageBytes], &values[0], nil}
 		for rows := 1; rows <= tileRows; rows++ {
 			for _, keys := range []int{1, 15, 16, 37, most} {
-				check(t, "weigh", rows, isa.tilePanels[rows], keys, func(c *float32) {
-					isa.weigh[rows](c, cStride, &a[0], aStride, &pages[0], lineBytes, keys)
+				check(t, "weigh", rows, isa.tilePanels[rows], keys, untouched, func(c *float32) {
+					isa.weigh[rows](c, cStride, &a[0], aStride, &pages[0], 1, lineBytes, keys)
 				})
-				check(t, "weighNarrow", rows, 1, keys, func(c *float32) {
-					isa.weighNarrow[rows](c, cStride, &a[0], aStride, &pages[0], lineBytes, keys)
+				check(t, "weighNarrow", rows, 1, keys, untouched, func(c *float32) {
+					isa.weighNarrow[rows](c, cStride, &a[0], aStride, &pages[0], 1, lineBytes, keys)
 				})
 			}
 		}
@@ -97,5 +105,17 @@ func TestReductionsSeeEveryLane(t *testing.T) {
 			require.True(t, math.IsNaN(float64(isa.maximum(x))), "maximum with a NaN at %d", i)
 			require.True(t, math.IsNaN(float64(isa.expSum(x, x, 0, 1))), "expSum with a NaN at %d", i)
 		}
+	})
+}
+
+func TestPairedInputsRoundToNearestEven(t *testing.T) {
+	eachISA(t, func(t *testing.T, isa *isa) {
+		if isa.pairs == nil {
+			t.Skip("it multiplies by float32 inputs")
+		}
+		x, got := make([]float32, 16), make([]uint16, 16)
+		copy(x, []float32{1, 1 + 1.0/256, 1 + 3.0/256, -1 - 1.0/255, math.MaxFloat32, math.Float32frombits(1<<31 - 1)})
+		isa.pairs.round(got, x)
+		require.Equal(t, []uint16{0x3f80, 0x3f80, 0x3f82, 0xbf81, 0x7f80, 0x7fff, 0}, got[:7])
 	})
 }

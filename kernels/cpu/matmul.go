@@ -7,13 +7,9 @@ import (
 	"github.com/stoic-llm/stoic/kernels"
 )
 
-const (
-	// blockRows is the most rows in a task. It keeps tasks short enough to
-	// balance, while each weight that comes from memory still serves many rows.
-	blockRows = 16 * tileRows
-	// streamAhead is how far ahead of its loads a lone tile asks for a panel.
-	streamAhead = 512
-)
+// blockRows is the most rows in a task. It keeps tasks short enough to balance,
+// while each weight that comes from memory still serves many rows.
+const blockRows = 16 * tileRows
 
 func (r *runner) MatMul(dst, src kernels.Buffer, w kernels.Matrix) {
 	r.multiply(&r.buffers[dst-1], &r.buffers[src-1], r.matrices[w-1], len(r.step.Tokens))
@@ -26,9 +22,11 @@ func (r *runner) multiply(dst, src *grid, pieces []piece, rows int) {
 	blocks := ceilDiv(rows, blockRows)
 	height := roundUp(ceilDiv(rows, blocks), tileRows)
 	for i := range pieces {
-		m := &pieces[i]
+		m, inputs := &pieces[i], src
 		if m.layout != nil {
 			r.quantise(src, m, rows)
+		} else if m.paired {
+			inputs = r.round(src, rows)
 		}
 		r.pool.run(blocks*m.groups, func(thread, task int) {
 			s, first, group := &r.scratch[thread], task/m.groups*height, task%m.groups
@@ -36,7 +34,7 @@ func (r *runner) multiply(dst, src *grid, pieces []piece, rows int) {
 			if m.layout != nil {
 				r.integerBlock(s, m, group, first, count)
 			} else {
-				r.floatBlock(s, src, m, group, first, count)
+				r.floatBlock(s, inputs, m, group, first, count)
 			}
 			for row := range count {
 				r.finish(dst.row(first+row), s.sums[row*groupColumns:][:groupColumns], m, group)
@@ -54,25 +52,40 @@ func spread(rows int) int { return min(max(rows/tileRows, 1), 4) }
 
 // floatBlock sets the scratch's sums to a group's outputs for some rows.
 func (r *runner) floatBlock(s *scratch, src *grid, m *piece, group, first, count int) {
+	products, depth := &r.isa.product[m.dtype], m.depth
+	if m.paired {
+		products, depth = &r.isa.pairs.product, ceilDiv(depth, 2)
+	}
 	for tile := 0; tile*tileRows < count; tile++ {
 		row := tile * tileRows
 		rows := min(tileRows, count-row)
-		ahead, step := streamAhead, lineBytes
+		ahead, step := r.isa.streamAhead, lineBytes
 		switch n := spread(count); {
 		case tile >= n:
 			step = 0
 		case count > tileRows || r.isa.tilePanels[rows] == 1: // a second stream beats one alone
 			ahead, step = m.panelBytes+tile*m.panelBytes/n, ceilDiv(lineBytes, n)
 		}
-		product, width := r.isa.product[m.dtype][rows], r.isa.tilePanels[rows]
+		product, width := products[rows], r.isa.tilePanels[rows]
 		for p := 0; p < groupPanels; p += width {
 			for i := range width {
 				s.panels[i] = &m.panel(group, p+i)[0]
 				s.next[i] = past(s.panels[i], ahead)
 			}
-			product(&s.sums[row*groupColumns+p*panelColumns], groupColumns, &src.row(first + row)[0], src.stride, &s.panels, m.depth, &s.next, step)
+			product(&s.sums[row*groupColumns+p*panelColumns], groupColumns, &src.row(first + row)[0], src.stride, &s.panels, depth, &s.next, step)
 		}
 	}
+}
+
+// round returns rows whose every element holds two of src's, in bf16.
+func (r *runner) round(src *grid, rows int) *grid {
+	r.rounded.padded, r.rounded.stride = src.padded/2, src.padded/2+lineBytes/4
+	r.pool.run(ceilDiv(rows, tileRows), func(_, tile int) {
+		for row := tile * tileRows; row < min((tile+1)*tileRows, rows); row++ {
+			r.isa.pairs.round(view[uint16](r.records[4*row*r.rounded.stride:]), src.row(row))
+		}
+	})
+	return &r.rounded
 }
 
 // recordsOf returns the first of a row's records for a product with m. A tile's
@@ -94,7 +107,7 @@ func (r *runner) quantise(src *grid, m *piece, rows int) {
 func (r *runner) integerBlock(s *scratch, m *piece, group, first, count int) {
 	k, blocks := &r.isa.integer[m.dtype], m.depth/m.layout.Block
 	if count < len(k.direct) {
-		k.direct[count](&s.sums[0], r.recordsOf(first, m), &m.panel(group, 0)[0], m.groups*m.panelBytes, blocks)
+		k.direct[count](&s.sums[0], r.recordsOf(first, m), &m.panel(group, 0)[0], m.panelStride, blocks)
 		return
 	}
 	runs, width := blocks*m.layout.Runs, max(k.widePanels, 1)
@@ -106,7 +119,7 @@ func (r *runner) integerBlock(s *scratch, m *piece, group, first, count int) {
 		for tile := 0; tile*tileRows < count; tile++ {
 			// The tiles take turns at asking for the panels that come next.
 			following, turn := p+width+tile%width, tile/width
-			next := past(&m.panel(group, following%groupPanels)[0], following/groupPanels*m.panelBytes)
+			next := past(&m.panel(group, following%groupPanels)[0], following/groupPanels*m.groupStride)
 			row, step := tile*tileRows, 0
 			if turn < n {
 				step = ceilDiv(m.panelBytes, n*runs)

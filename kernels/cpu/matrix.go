@@ -15,30 +15,44 @@ import (
 //
 // The groups' first panels lie end to end, then their second panels, and so on.
 // A thread that takes one group after another thus reads four long streams,
-// which memory serves a third faster than it does one.
+// which Zen 3 serves a third faster than it does one. Zen 4 prefers one, where a
+// tile has chains enough in one panel: see [isa.oneStream].
 type piece struct {
 	dtype      kernels.DType
 	layout     *panel.Layout // nil unless quantised
+	paired     bool          // for the instruction set's pairKernels
 	depth      int
 	activation kernels.Activation
 	column     int // of its first output
 	groups     int
 	panelBytes int
-	data       []byte
-	bias       []float32 // nil, or one for each column of each panel
+	// The distances from a panel to the next of its group, and to its like in the next group.
+	panelStride, groupStride int
+	data                     []byte
+	bias                     []float32 // nil, or one for each column of each panel
 }
 
 // gatedByOutput is the activation of an up projection whose gate, being of
 // another type, is a piece of its own that has been written to the output.
 const gatedByOutput kernels.Activation = 255
 
-func newMatrix(w *kernels.Weights, a *arena) (pieces []piece) {
+// newMatrix does not pair the output layer: the rounding of its inputs would fall
+// straight on the logits, and it runs on too few rows to gain much.
+func newMatrix(isa *isa, w *kernels.Weights, output bool, a *arena) (pieces []piece) {
 	sources := w.Pieces()
 	for _, source := range sources {
 		m := piece{dtype: source.Type, depth: w.Inputs, activation: w.Activation, column: source.First, groups: ceilDiv(source.Rows(), groupColumns)}
-		if m.panelBytes = panelColumns * m.dtype.Bytes(m.depth); m.dtype.Quantised() {
+		switch {
+		case m.dtype.Quantised():
 			m.layout = panel.Of(m.dtype)
 			m.panelBytes = m.depth / m.layout.Block * m.layout.BlockBytes
+		case m.dtype == kernels.BF16 && isa.pairs != nil && !output:
+			m.paired, m.panelBytes = true, ceilDiv(m.depth, 2)*lineBytes
+		default:
+			m.panelBytes = panelColumns * m.dtype.Bytes(m.depth)
+		}
+		if m.panelStride, m.groupStride = m.groups*m.panelBytes, m.panelBytes; m.layout != nil && isa.oneStream {
+			m.panelStride, m.groupStride = m.panelBytes, groupPanels*m.panelBytes
 		}
 		m.data = a.bytes(m.groups * groupPanels * m.panelBytes)
 		if w.Bias != nil {
@@ -53,15 +67,23 @@ func newMatrix(w *kernels.Weights, a *arena) (pieces []piece) {
 }
 
 // panel returns the data from a group's panel on.
-func (m *piece) panel(group, i int) []byte { return m.data[(i*m.groups+group)*m.panelBytes:] }
+func (m *piece) panel(group, i int) []byte { return m.data[group*m.groupStride+i*m.panelStride:] }
 
 // slot is where a column's weight lies among the 16 of one input. For bf16,
 // columns j and j+8 share a word, from which they widen without a shuffle.
 func (m *piece) slot(column int) int {
-	if m.dtype == kernels.BF16 {
+	if m.dtype == kernels.BF16 && !m.paired {
 		return column%8*2 + column/8
 	}
 	return column
+}
+
+// index is where a slot's weight for input k lies in a panel of floats.
+func (m *piece) index(k, slot int) int {
+	if m.paired {
+		return (k/2*panelColumns+slot)*2 + k%2
+	}
+	return k*panelColumns + slot
 }
 
 // unpack sets dst to the weights of one output.
@@ -72,7 +94,7 @@ func (m *piece) unpack(dst []float32, output int) {
 		return
 	}
 	for k := range m.depth {
-		dst[k] = m.dtype.Get(data, k*panelColumns+slot)
+		dst[k] = m.dtype.Get(data, m.index(k, slot))
 	}
 }
 
@@ -128,12 +150,16 @@ func (m *piece) packFloats(isa *isa, dst, rows []byte, rowBytes int) {
 	}
 	size, k := m.dtype.Size(), 0
 	if size == 2 {
+		transpose := isa.transpose
+		if m.paired {
+			transpose = isa.pairs.transpose
+		}
 		k = m.depth / 8 * 8
-		isa.transpose(&dst[0], &rows[0], &offsets, k)
+		transpose(&dst[0], &rows[0], &offsets, k)
 	}
 	for ; k < m.depth; k++ {
 		for slot, row := range offsets {
-			copy(dst[(k*panelColumns+slot)*size:][:size], rows[row+k*size:])
+			copy(dst[m.index(k, slot)*size:][:size], rows[row+k*size:])
 		}
 	}
 }

@@ -818,386 +818,388 @@ label5:
 	ADD R15<<2, R14
 	RET
 
-TEXT ·weigh1x1(SB), NOSPLIT, $0-56
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVD pages+32(FP), R2
-	MOVD offset+40(FP), R3
-	MOVD keys+48(FP), R4
-	SUBS $16, R4
+TEXT ·weigh1x1(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R4
+	MOVD ahead+40(FP), R5
+	MOVD offset+48(FP), R6
+	MOVD keys+56(FP), R7
+	SUBS $16, R7
 	BLT label2
 label1:
-	LDP (R2), (R5, R6)
-	ADD R3, R5
-	ADD R3, R6
-	ADD $8, R2
-	MOVD $4, R7
+	MOVD (R4), R8
+	MOVD (R4)(R5<<3), R9
+	ADD R6, R8
+	ADD R6, R9
+	ADD $8, R4
+	MOVD $4, R10
 label3:
-	PRFM 0(R6), PLDL1KEEP
-	PRFM 64(R6), PLDL1KEEP
-	ADD $128, R6
-	FMOVQ 0(R0), F4
-	FMOVQ 0(R5), F5
+	PRFM 0(R9), PLDL1KEEP
+	PRFM 64(R9), PLDL1KEEP
+	ADD $128, R9
+	FMOVQ 0(R2), F4
+	FMOVQ 0(R8), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
 	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
 	WORD $0x4f8410c0 // fmla v0.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a1 // fmla v1.4s, v5.4s, v4.s[0]
-	FMOVQ 16(R5), F7
+	FMOVQ 16(R8), F7
 	WORD $0x0e2178e8 // fcvtl v8.4s, v7.4h
 	WORD $0x4e2178e7 // fcvtl2 v7.4s, v7.8h
 	WORD $0x4f841102 // fmla v2.4s, v8.4s, v4.s[0]
 	WORD $0x4f8410e3 // fmla v3.4s, v7.4s, v4.s[0]
-	FMOVQ 32(R5), F9
+	FMOVQ 32(R8), F9
 	WORD $0x0e21792a // fcvtl v10.4s, v9.4h
 	WORD $0x4e217929 // fcvtl2 v9.4s, v9.8h
 	WORD $0x4fa41140 // fmla v0.4s, v10.4s, v4.s[1]
 	WORD $0x4fa41121 // fmla v1.4s, v9.4s, v4.s[1]
-	FMOVQ 48(R5), F11
+	FMOVQ 48(R8), F11
 	WORD $0x0e21796c // fcvtl v12.4s, v11.4h
 	WORD $0x4e21796b // fcvtl2 v11.4s, v11.8h
 	WORD $0x4fa41182 // fmla v2.4s, v12.4s, v4.s[1]
 	WORD $0x4fa41163 // fmla v3.4s, v11.4s, v4.s[1]
-	FMOVQ 64(R5), F13
+	FMOVQ 64(R8), F13
 	WORD $0x0e2179ae // fcvtl v14.4s, v13.4h
 	WORD $0x4e2179ad // fcvtl2 v13.4s, v13.8h
 	WORD $0x4f8419c0 // fmla v0.4s, v14.4s, v4.s[2]
 	WORD $0x4f8419a1 // fmla v1.4s, v13.4s, v4.s[2]
-	FMOVQ 80(R5), F15
+	FMOVQ 80(R8), F15
 	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
 	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
 	WORD $0x4f841a02 // fmla v2.4s, v16.4s, v4.s[2]
 	WORD $0x4f8419e3 // fmla v3.4s, v15.4s, v4.s[2]
-	FMOVQ 96(R5), F17
+	FMOVQ 96(R8), F17
 	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
 	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
 	WORD $0x4fa41a40 // fmla v0.4s, v18.4s, v4.s[3]
 	WORD $0x4fa41a21 // fmla v1.4s, v17.4s, v4.s[3]
-	FMOVQ 112(R5), F19
+	FMOVQ 112(R8), F19
 	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
 	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
 	WORD $0x4fa41a82 // fmla v2.4s, v20.4s, v4.s[3]
 	WORD $0x4fa41a63 // fmla v3.4s, v19.4s, v4.s[3]
-	ADD $16, R0
-	ADD $128, R5
-	SUB $1, R7
-	CBNZ R7, label3
-	SUBS $16, R4
+	ADD $16, R2
+	ADD $128, R8
+	SUB $1, R10
+	CBNZ R10, label3
+	SUBS $16, R7
 	BGE label1
 label2:
-	ADD $16, R4
-	CBZ R4, label4
-	LDP (R2), (R5, R6)
-	ADD R3, R5
-	ADD R3, R6
-	ADD $8, R2
-	SUBS $1, R4
+	ADD $16, R7
+	CBZ R7, label4
+	MOVD (R4), R8
+	MOVD (R4)(R5<<3), R9
+	ADD R6, R8
+	ADD R6, R9
+	ADD $8, R4
+	SUBS $1, R7
 	BLT label6
 label5:
-	FMOVS 0(R0), F21
-	FMOVQ 0(R5), F22
+	FMOVS 0(R2), F21
+	FMOVQ 0(R8), F22
 	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
 	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
 	WORD $0x4f9512e0 // fmla v0.4s, v23.4s, v21.s[0]
 	WORD $0x4f9512c1 // fmla v1.4s, v22.4s, v21.s[0]
-	FMOVQ 16(R5), F24
+	FMOVQ 16(R8), F24
 	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
 	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
 	WORD $0x4f951322 // fmla v2.4s, v25.4s, v21.s[0]
 	WORD $0x4f951303 // fmla v3.4s, v24.4s, v21.s[0]
-	ADD $4, R0
-	ADD $32, R5
-	SUBS $1, R4
+	ADD $4, R2
+	ADD $32, R8
+	SUBS $1, R7
 	BGE label5
 label6:
-	ADD $1, R4
+	ADD $1, R7
 label4:
-	MOVD c+0(FP), R8
-	MOVD cStride+8(FP), R9
-	FSTPQ (F0, F1), 0(R8)
-	FSTPQ (F2, F3), 32(R8)
-	ADD R9<<2, R8
+	MOVD c+0(FP), R11
+	MOVD cStride+8(FP), R12
+	FSTPQ (F0, F1), 0(R11)
+	FSTPQ (F2, F3), 32(R11)
+	ADD R12<<2, R11
 	RET
 
-TEXT ·weigh1x4(SB), NOSPLIT, $0-56
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVD pages+32(FP), R2
-	MOVD offset+40(FP), R3
-	MOVD keys+48(FP), R4
-	SUBS $16, R4
+TEXT ·weigh1x4(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	FLDPQ 64(R0), (F4, F5)
+	FLDPQ 96(R0), (F6, F7)
+	FLDPQ 128(R0), (F8, F9)
+	FLDPQ 160(R0), (F10, F11)
+	FLDPQ 192(R0), (F12, F13)
+	FLDPQ 224(R0), (F14, F15)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R4
+	MOVD ahead+40(FP), R5
+	MOVD offset+48(FP), R6
+	MOVD keys+56(FP), R7
+	SUBS $16, R7
 	BLT label2
 label1:
-	LDP (R2), (R5, R6)
-	ADD R3, R5
-	ADD R3, R6
-	ADD $8, R2
-	MOVD $4, R7
+	MOVD (R4), R8
+	MOVD (R4)(R5<<3), R9
+	ADD R6, R8
+	ADD R6, R9
+	ADD $8, R4
+	MOVD $4, R10
 label3:
-	PRFM 0(R6), PLDL1KEEP
-	PRFM 64(R6), PLDL1KEEP
-	PRFM 128(R6), PLDL1KEEP
-	PRFM 192(R6), PLDL1KEEP
-	PRFM 256(R6), PLDL1KEEP
-	PRFM 320(R6), PLDL1KEEP
-	PRFM 384(R6), PLDL1KEEP
-	PRFM 448(R6), PLDL1KEEP
-	ADD $512, R6
-	FMOVQ 0(R0), F16
-	FMOVQ 0(R5), F17
+	PRFM 0(R9), PLDL1KEEP
+	PRFM 64(R9), PLDL1KEEP
+	PRFM 128(R9), PLDL1KEEP
+	PRFM 192(R9), PLDL1KEEP
+	PRFM 256(R9), PLDL1KEEP
+	PRFM 320(R9), PLDL1KEEP
+	PRFM 384(R9), PLDL1KEEP
+	PRFM 448(R9), PLDL1KEEP
+	ADD $512, R9
+	FMOVQ 0(R2), F16
+	FMOVQ 0(R8), F17
 	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
 	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
 	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
 	WORD $0x4f901221 // fmla v1.4s, v17.4s, v16.s[0]
-	FMOVQ 16(R5), F19
+	FMOVQ 16(R8), F19
 	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
 	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
 	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
 	WORD $0x4f901263 // fmla v3.4s, v19.4s, v16.s[0]
-	FMOVQ 512(R5), F21
+	FMOVQ 512(R8), F21
 	WORD $0x0e217ab6 // fcvtl v22.4s, v21.4h
 	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
 	WORD $0x4f9012c4 // fmla v4.4s, v22.4s, v16.s[0]
 	WORD $0x4f9012a5 // fmla v5.4s, v21.4s, v16.s[0]
-	FMOVQ 528(R5), F23
+	FMOVQ 528(R8), F23
 	WORD $0x0e217af8 // fcvtl v24.4s, v23.4h
 	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
 	WORD $0x4f901306 // fmla v6.4s, v24.4s, v16.s[0]
 	WORD $0x4f9012e7 // fmla v7.4s, v23.4s, v16.s[0]
-	FMOVQ 1024(R5), F25
+	FMOVQ 1024(R8), F25
 	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4f901348 // fmla v8.4s, v26.4s, v16.s[0]
 	WORD $0x4f901329 // fmla v9.4s, v25.4s, v16.s[0]
-	FMOVQ 1040(R5), F27
+	FMOVQ 1040(R8), F27
 	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4f90138a // fmla v10.4s, v28.4s, v16.s[0]
 	WORD $0x4f90136b // fmla v11.4s, v27.4s, v16.s[0]
-	FMOVQ 1536(R5), F29
+	FMOVQ 1536(R8), F29
 	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4f9013cc // fmla v12.4s, v30.4s, v16.s[0]
 	WORD $0x4f9013ad // fmla v13.4s, v29.4s, v16.s[0]
-	FMOVQ 1552(R5), F31
+	FMOVQ 1552(R8), F31
 	WORD $0x0e217bf2 // fcvtl v18.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4f90124e // fmla v14.4s, v18.4s, v16.s[0]
 	WORD $0x4f9013ef // fmla v15.4s, v31.4s, v16.s[0]
-	FMOVQ 32(R5), F17
+	FMOVQ 32(R8), F17
 	WORD $0x0e217a34 // fcvtl v20.4s, v17.4h
 	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
 	WORD $0x4fb01280 // fmla v0.4s, v20.4s, v16.s[1]
 	WORD $0x4fb01221 // fmla v1.4s, v17.4s, v16.s[1]
-	FMOVQ 48(R5), F19
+	FMOVQ 48(R8), F19
 	WORD $0x0e217a76 // fcvtl v22.4s, v19.4h
 	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
 	WORD $0x4fb012c2 // fmla v2.4s, v22.4s, v16.s[1]
 	WORD $0x4fb01263 // fmla v3.4s, v19.4s, v16.s[1]
-	FMOVQ 544(R5), F21
+	FMOVQ 544(R8), F21
 	WORD $0x0e217ab8 // fcvtl v24.4s, v21.4h
 	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
 	WORD $0x4fb01304 // fmla v4.4s, v24.4s, v16.s[1]
 	WORD $0x4fb012a5 // fmla v5.4s, v21.4s, v16.s[1]
-	FMOVQ 560(R5), F23
+	FMOVQ 560(R8), F23
 	WORD $0x0e217afa // fcvtl v26.4s, v23.4h
 	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
 	WORD $0x4fb01346 // fmla v6.4s, v26.4s, v16.s[1]
 	WORD $0x4fb012e7 // fmla v7.4s, v23.4s, v16.s[1]
-	FMOVQ 1056(R5), F25
+	FMOVQ 1056(R8), F25
 	WORD $0x0e217b3c // fcvtl v28.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4fb01388 // fmla v8.4s, v28.4s, v16.s[1]
 	WORD $0x4fb01329 // fmla v9.4s, v25.4s, v16.s[1]
-	FMOVQ 1072(R5), F27
+	FMOVQ 1072(R8), F27
 	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4fb013ca // fmla v10.4s, v30.4s, v16.s[1]
 	WORD $0x4fb0136b // fmla v11.4s, v27.4s, v16.s[1]
-	FMOVQ 1568(R5), F29
+	FMOVQ 1568(R8), F29
 	WORD $0x0e217bb2 // fcvtl v18.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4fb0124c // fmla v12.4s, v18.4s, v16.s[1]
 	WORD $0x4fb013ad // fmla v13.4s, v29.4s, v16.s[1]
-	FMOVQ 1584(R5), F31
+	FMOVQ 1584(R8), F31
 	WORD $0x0e217bf4 // fcvtl v20.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4fb0128e // fmla v14.4s, v20.4s, v16.s[1]
 	WORD $0x4fb013ef // fmla v15.4s, v31.4s, v16.s[1]
-	FMOVQ 64(R5), F17
+	FMOVQ 64(R8), F17
 	WORD $0x0e217a36 // fcvtl v22.4s, v17.4h
 	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
 	WORD $0x4f901ac0 // fmla v0.4s, v22.4s, v16.s[2]
 	WORD $0x4f901a21 // fmla v1.4s, v17.4s, v16.s[2]
-	FMOVQ 80(R5), F19
+	FMOVQ 80(R8), F19
 	WORD $0x0e217a78 // fcvtl v24.4s, v19.4h
 	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
 	WORD $0x4f901b02 // fmla v2.4s, v24.4s, v16.s[2]
 	WORD $0x4f901a63 // fmla v3.4s, v19.4s, v16.s[2]
-	FMOVQ 576(R5), F21
+	FMOVQ 576(R8), F21
 	WORD $0x0e217aba // fcvtl v26.4s, v21.4h
 	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
 	WORD $0x4f901b44 // fmla v4.4s, v26.4s, v16.s[2]
 	WORD $0x4f901aa5 // fmla v5.4s, v21.4s, v16.s[2]
-	FMOVQ 592(R5), F23
+	FMOVQ 592(R8), F23
 	WORD $0x0e217afc // fcvtl v28.4s, v23.4h
 	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
 	WORD $0x4f901b86 // fmla v6.4s, v28.4s, v16.s[2]
 	WORD $0x4f901ae7 // fmla v7.4s, v23.4s, v16.s[2]
-	FMOVQ 1088(R5), F25
+	FMOVQ 1088(R8), F25
 	WORD $0x0e217b3e // fcvtl v30.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4f901bc8 // fmla v8.4s, v30.4s, v16.s[2]
 	WORD $0x4f901b29 // fmla v9.4s, v25.4s, v16.s[2]
-	FMOVQ 1104(R5), F27
+	FMOVQ 1104(R8), F27
 	WORD $0x0e217b72 // fcvtl v18.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4f901a4a // fmla v10.4s, v18.4s, v16.s[2]
 	WORD $0x4f901b6b // fmla v11.4s, v27.4s, v16.s[2]
-	FMOVQ 1600(R5), F29
+	FMOVQ 1600(R8), F29
 	WORD $0x0e217bb4 // fcvtl v20.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4f901a8c // fmla v12.4s, v20.4s, v16.s[2]
 	WORD $0x4f901bad // fmla v13.4s, v29.4s, v16.s[2]
-	FMOVQ 1616(R5), F31
+	FMOVQ 1616(R8), F31
 	WORD $0x0e217bf6 // fcvtl v22.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4f901ace // fmla v14.4s, v22.4s, v16.s[2]
 	WORD $0x4f901bef // fmla v15.4s, v31.4s, v16.s[2]
-	FMOVQ 96(R5), F17
+	FMOVQ 96(R8), F17
 	WORD $0x0e217a38 // fcvtl v24.4s, v17.4h
 	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
 	WORD $0x4fb01b00 // fmla v0.4s, v24.4s, v16.s[3]
 	WORD $0x4fb01a21 // fmla v1.4s, v17.4s, v16.s[3]
-	FMOVQ 112(R5), F19
+	FMOVQ 112(R8), F19
 	WORD $0x0e217a7a // fcvtl v26.4s, v19.4h
 	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
 	WORD $0x4fb01b42 // fmla v2.4s, v26.4s, v16.s[3]
 	WORD $0x4fb01a63 // fmla v3.4s, v19.4s, v16.s[3]
-	FMOVQ 608(R5), F21
+	FMOVQ 608(R8), F21
 	WORD $0x0e217abc // fcvtl v28.4s, v21.4h
 	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
 	WORD $0x4fb01b84 // fmla v4.4s, v28.4s, v16.s[3]
 	WORD $0x4fb01aa5 // fmla v5.4s, v21.4s, v16.s[3]
-	FMOVQ 624(R5), F23
+	FMOVQ 624(R8), F23
 	WORD $0x0e217afe // fcvtl v30.4s, v23.4h
 	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
 	WORD $0x4fb01bc6 // fmla v6.4s, v30.4s, v16.s[3]
 	WORD $0x4fb01ae7 // fmla v7.4s, v23.4s, v16.s[3]
-	FMOVQ 1120(R5), F25
+	FMOVQ 1120(R8), F25
 	WORD $0x0e217b32 // fcvtl v18.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4fb01a48 // fmla v8.4s, v18.4s, v16.s[3]
 	WORD $0x4fb01b29 // fmla v9.4s, v25.4s, v16.s[3]
-	FMOVQ 1136(R5), F27
+	FMOVQ 1136(R8), F27
 	WORD $0x0e217b74 // fcvtl v20.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4fb01a8a // fmla v10.4s, v20.4s, v16.s[3]
 	WORD $0x4fb01b6b // fmla v11.4s, v27.4s, v16.s[3]
-	FMOVQ 1632(R5), F29
+	FMOVQ 1632(R8), F29
 	WORD $0x0e217bb6 // fcvtl v22.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4fb01acc // fmla v12.4s, v22.4s, v16.s[3]
 	WORD $0x4fb01bad // fmla v13.4s, v29.4s, v16.s[3]
-	FMOVQ 1648(R5), F31
+	FMOVQ 1648(R8), F31
 	WORD $0x0e217bf8 // fcvtl v24.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4fb01b0e // fmla v14.4s, v24.4s, v16.s[3]
 	WORD $0x4fb01bef // fmla v15.4s, v31.4s, v16.s[3]
-	ADD $16, R0
-	ADD $128, R5
-	SUB $1, R7
-	CBNZ R7, label3
-	SUBS $16, R4
+	ADD $16, R2
+	ADD $128, R8
+	SUB $1, R10
+	CBNZ R10, label3
+	SUBS $16, R7
 	BGE label1
 label2:
-	ADD $16, R4
-	CBZ R4, label4
-	LDP (R2), (R5, R6)
-	ADD R3, R5
-	ADD R3, R6
-	ADD $8, R2
-	SUBS $1, R4
+	ADD $16, R7
+	CBZ R7, label4
+	MOVD (R4), R8
+	MOVD (R4)(R5<<3), R9
+	ADD R6, R8
+	ADD R6, R9
+	ADD $8, R4
+	SUBS $1, R7
 	BLT label6
 label5:
-	FMOVS 0(R0), F17
-	FMOVQ 0(R5), F26
+	FMOVS 0(R2), F17
+	FMOVQ 0(R8), F26
 	WORD $0x0e217b53 // fcvtl v19.4s, v26.4h
 	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
 	WORD $0x4f911260 // fmla v0.4s, v19.4s, v17.s[0]
 	WORD $0x4f911341 // fmla v1.4s, v26.4s, v17.s[0]
-	FMOVQ 16(R5), F28
+	FMOVQ 16(R8), F28
 	WORD $0x0e217b95 // fcvtl v21.4s, v28.4h
 	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
 	WORD $0x4f9112a2 // fmla v2.4s, v21.4s, v17.s[0]
 	WORD $0x4f911383 // fmla v3.4s, v28.4s, v17.s[0]
-	FMOVQ 512(R5), F30
+	FMOVQ 512(R8), F30
 	WORD $0x0e217bd7 // fcvtl v23.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f9112e4 // fmla v4.4s, v23.4s, v17.s[0]
 	WORD $0x4f9113c5 // fmla v5.4s, v30.4s, v17.s[0]
-	FMOVQ 528(R5), F18
+	FMOVQ 528(R8), F18
 	WORD $0x0e217a59 // fcvtl v25.4s, v18.4h
 	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
 	WORD $0x4f911326 // fmla v6.4s, v25.4s, v17.s[0]
 	WORD $0x4f911247 // fmla v7.4s, v18.4s, v17.s[0]
-	FMOVQ 1024(R5), F20
+	FMOVQ 1024(R8), F20
 	WORD $0x0e217a9b // fcvtl v27.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4f911368 // fmla v8.4s, v27.4s, v17.s[0]
 	WORD $0x4f911289 // fmla v9.4s, v20.4s, v17.s[0]
-	FMOVQ 1040(R5), F22
+	FMOVQ 1040(R8), F22
 	WORD $0x0e217add // fcvtl v29.4s, v22.4h
 	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
 	WORD $0x4f9113aa // fmla v10.4s, v29.4s, v17.s[0]
 	WORD $0x4f9112cb // fmla v11.4s, v22.4s, v17.s[0]
-	FMOVQ 1536(R5), F24
+	FMOVQ 1536(R8), F24
 	WORD $0x0e217b1f // fcvtl v31.4s, v24.4h
 	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
 	WORD $0x4f9113ec // fmla v12.4s, v31.4s, v17.s[0]
 	WORD $0x4f91130d // fmla v13.4s, v24.4s, v17.s[0]
-	FMOVQ 1552(R5), F16
+	FMOVQ 1552(R8), F16
 	WORD $0x0e217a13 // fcvtl v19.4s, v16.4h
 	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
 	WORD $0x4f91126e // fmla v14.4s, v19.4s, v17.s[0]
 	WORD $0x4f91120f // fmla v15.4s, v16.4s, v17.s[0]
-	ADD $4, R0
-	ADD $32, R5
-	SUBS $1, R4
+	ADD $4, R2
+	ADD $32, R8
+	SUBS $1, R7
 	BGE label5
 label6:
-	ADD $1, R4
+	ADD $1, R7
 label4:
-	MOVD c+0(FP), R8
-	MOVD cStride+8(FP), R9
-	FSTPQ (F0, F1), 0(R8)
-	FSTPQ (F2, F3), 32(R8)
-	FSTPQ (F4, F5), 64(R8)
-	FSTPQ (F6, F7), 96(R8)
-	FSTPQ (F8, F9), 128(R8)
-	FSTPQ (F10, F11), 160(R8)
-	FSTPQ (F12, F13), 192(R8)
-	FSTPQ (F14, F15), 224(R8)
-	ADD R9<<2, R8
+	MOVD c+0(FP), R11
+	MOVD cStride+8(FP), R12
+	FSTPQ (F0, F1), 0(R11)
+	FSTPQ (F2, F3), 32(R11)
+	FSTPQ (F4, F5), 64(R11)
+	FSTPQ (F6, F7), 96(R11)
+	FSTPQ (F8, F9), 128(R11)
+	FSTPQ (F10, F11), 160(R11)
+	FSTPQ (F12, F13), 192(R11)
+	FSTPQ (F14, F15), 224(R11)
+	ADD R12<<2, R11
 	RET
 
 TEXT ·productBF16x2(SB), NOSPLIT, $0-64
@@ -1838,360 +1840,362 @@ label5:
 	ADD R12<<2, R11
 	RET
 
-TEXT ·weigh2x1(SB), NOSPLIT, $0-56
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD pages+32(FP), R3
-	MOVD offset+40(FP), R4
-	MOVD keys+48(FP), R5
-	SUBS $16, R5
+TEXT ·weigh2x1(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	ADD R1<<2, R0
+	ADD R3<<2, R2, R4
+	FLDPQ 0(R0), (F4, F5)
+	FLDPQ 32(R0), (F6, F7)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R5
+	MOVD ahead+40(FP), R6
+	MOVD offset+48(FP), R7
+	MOVD keys+56(FP), R8
+	SUBS $16, R8
 	BLT label2
 label1:
-	LDP (R3), (R6, R7)
-	ADD R4, R6
-	ADD R4, R7
-	ADD $8, R3
-	MOVD $4, R8
+	MOVD (R5), R9
+	MOVD (R5)(R6<<3), R10
+	ADD R7, R9
+	ADD R7, R10
+	ADD $8, R5
+	MOVD $4, R11
 label3:
-	PRFM 0(R7), PLDL1KEEP
-	PRFM 64(R7), PLDL1KEEP
-	ADD $128, R7
-	FMOVQ 0(R0), F8
-	FMOVQ 0(R2), F9
-	FMOVQ 0(R6), F10
+	PRFM 0(R10), PLDL1KEEP
+	PRFM 64(R10), PLDL1KEEP
+	ADD $128, R10
+	FMOVQ 0(R2), F8
+	FMOVQ 0(R4), F9
+	FMOVQ 0(R9), F10
 	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
 	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
 	WORD $0x4f881160 // fmla v0.4s, v11.4s, v8.s[0]
 	WORD $0x4f891164 // fmla v4.4s, v11.4s, v9.s[0]
 	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
 	WORD $0x4f891145 // fmla v5.4s, v10.4s, v9.s[0]
-	FMOVQ 16(R6), F12
+	FMOVQ 16(R9), F12
 	WORD $0x0e21798d // fcvtl v13.4s, v12.4h
 	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
 	WORD $0x4f8811a2 // fmla v2.4s, v13.4s, v8.s[0]
 	WORD $0x4f8911a6 // fmla v6.4s, v13.4s, v9.s[0]
 	WORD $0x4f881183 // fmla v3.4s, v12.4s, v8.s[0]
 	WORD $0x4f891187 // fmla v7.4s, v12.4s, v9.s[0]
-	FMOVQ 32(R6), F14
+	FMOVQ 32(R9), F14
 	WORD $0x0e2179cf // fcvtl v15.4s, v14.4h
 	WORD $0x4e2179ce // fcvtl2 v14.4s, v14.8h
 	WORD $0x4fa811e0 // fmla v0.4s, v15.4s, v8.s[1]
 	WORD $0x4fa911e4 // fmla v4.4s, v15.4s, v9.s[1]
 	WORD $0x4fa811c1 // fmla v1.4s, v14.4s, v8.s[1]
 	WORD $0x4fa911c5 // fmla v5.4s, v14.4s, v9.s[1]
-	FMOVQ 48(R6), F16
+	FMOVQ 48(R9), F16
 	WORD $0x0e217a11 // fcvtl v17.4s, v16.4h
 	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
 	WORD $0x4fa81222 // fmla v2.4s, v17.4s, v8.s[1]
 	WORD $0x4fa91226 // fmla v6.4s, v17.4s, v9.s[1]
 	WORD $0x4fa81203 // fmla v3.4s, v16.4s, v8.s[1]
 	WORD $0x4fa91207 // fmla v7.4s, v16.4s, v9.s[1]
-	FMOVQ 64(R6), F18
+	FMOVQ 64(R9), F18
 	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
 	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
 	WORD $0x4f881a60 // fmla v0.4s, v19.4s, v8.s[2]
 	WORD $0x4f891a64 // fmla v4.4s, v19.4s, v9.s[2]
 	WORD $0x4f881a41 // fmla v1.4s, v18.4s, v8.s[2]
 	WORD $0x4f891a45 // fmla v5.4s, v18.4s, v9.s[2]
-	FMOVQ 80(R6), F20
+	FMOVQ 80(R9), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4f881aa2 // fmla v2.4s, v21.4s, v8.s[2]
 	WORD $0x4f891aa6 // fmla v6.4s, v21.4s, v9.s[2]
 	WORD $0x4f881a83 // fmla v3.4s, v20.4s, v8.s[2]
 	WORD $0x4f891a87 // fmla v7.4s, v20.4s, v9.s[2]
-	FMOVQ 96(R6), F22
+	FMOVQ 96(R9), F22
 	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
 	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
 	WORD $0x4fa81ae0 // fmla v0.4s, v23.4s, v8.s[3]
 	WORD $0x4fa91ae4 // fmla v4.4s, v23.4s, v9.s[3]
 	WORD $0x4fa81ac1 // fmla v1.4s, v22.4s, v8.s[3]
 	WORD $0x4fa91ac5 // fmla v5.4s, v22.4s, v9.s[3]
-	FMOVQ 112(R6), F24
+	FMOVQ 112(R9), F24
 	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
 	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
 	WORD $0x4fa81b22 // fmla v2.4s, v25.4s, v8.s[3]
 	WORD $0x4fa91b26 // fmla v6.4s, v25.4s, v9.s[3]
 	WORD $0x4fa81b03 // fmla v3.4s, v24.4s, v8.s[3]
 	WORD $0x4fa91b07 // fmla v7.4s, v24.4s, v9.s[3]
-	ADD $16, R0
 	ADD $16, R2
-	ADD $128, R6
-	SUB $1, R8
-	CBNZ R8, label3
-	SUBS $16, R5
+	ADD $16, R4
+	ADD $128, R9
+	SUB $1, R11
+	CBNZ R11, label3
+	SUBS $16, R8
 	BGE label1
 label2:
-	ADD $16, R5
-	CBZ R5, label4
-	LDP (R3), (R6, R7)
-	ADD R4, R6
-	ADD R4, R7
-	ADD $8, R3
-	SUBS $1, R5
+	ADD $16, R8
+	CBZ R8, label4
+	MOVD (R5), R9
+	MOVD (R5)(R6<<3), R10
+	ADD R7, R9
+	ADD R7, R10
+	ADD $8, R5
+	SUBS $1, R8
 	BLT label6
 label5:
-	FMOVS 0(R0), F26
-	FMOVS 0(R2), F27
-	FMOVQ 0(R6), F28
+	FMOVS 0(R2), F26
+	FMOVS 0(R4), F27
+	FMOVQ 0(R9), F28
 	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
 	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
 	WORD $0x4f9a13a0 // fmla v0.4s, v29.4s, v26.s[0]
 	WORD $0x4f9b13a4 // fmla v4.4s, v29.4s, v27.s[0]
 	WORD $0x4f9a1381 // fmla v1.4s, v28.4s, v26.s[0]
 	WORD $0x4f9b1385 // fmla v5.4s, v28.4s, v27.s[0]
-	FMOVQ 16(R6), F30
+	FMOVQ 16(R9), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f9a13e2 // fmla v2.4s, v31.4s, v26.s[0]
 	WORD $0x4f9b13e6 // fmla v6.4s, v31.4s, v27.s[0]
 	WORD $0x4f9a13c3 // fmla v3.4s, v30.4s, v26.s[0]
 	WORD $0x4f9b13c7 // fmla v7.4s, v30.4s, v27.s[0]
-	ADD $4, R0
 	ADD $4, R2
-	ADD $32, R6
-	SUBS $1, R5
+	ADD $4, R4
+	ADD $32, R9
+	SUBS $1, R8
 	BGE label5
 label6:
-	ADD $1, R5
+	ADD $1, R8
 label4:
-	MOVD c+0(FP), R9
-	MOVD cStride+8(FP), R10
-	FSTPQ (F0, F1), 0(R9)
-	FSTPQ (F2, F3), 32(R9)
-	ADD R10<<2, R9
-	FSTPQ (F4, F5), 0(R9)
-	FSTPQ (F6, F7), 32(R9)
-	ADD R10<<2, R9
+	MOVD c+0(FP), R12
+	MOVD cStride+8(FP), R13
+	FSTPQ (F0, F1), 0(R12)
+	FSTPQ (F2, F3), 32(R12)
+	ADD R13<<2, R12
+	FSTPQ (F4, F5), 0(R12)
+	FSTPQ (F6, F7), 32(R12)
+	ADD R13<<2, R12
 	RET
 
-TEXT ·weigh2x2(SB), NOSPLIT, $0-56
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVD pages+32(FP), R3
-	MOVD offset+40(FP), R4
-	MOVD keys+48(FP), R5
-	SUBS $16, R5
+TEXT ·weigh2x2(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	FLDPQ 64(R0), (F4, F5)
+	FLDPQ 96(R0), (F6, F7)
+	ADD R1<<2, R0
+	ADD R3<<2, R2, R4
+	FLDPQ 0(R0), (F8, F9)
+	FLDPQ 32(R0), (F10, F11)
+	FLDPQ 64(R0), (F12, F13)
+	FLDPQ 96(R0), (F14, F15)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R5
+	MOVD ahead+40(FP), R6
+	MOVD offset+48(FP), R7
+	MOVD keys+56(FP), R8
+	SUBS $16, R8
 	BLT label2
 label1:
-	LDP (R3), (R6, R7)
-	ADD R4, R6
-	ADD R4, R7
-	ADD $8, R3
-	MOVD $4, R8
+	MOVD (R5), R9
+	MOVD (R5)(R6<<3), R10
+	ADD R7, R9
+	ADD R7, R10
+	ADD $8, R5
+	MOVD $4, R11
 label3:
-	PRFM 0(R7), PLDL1KEEP
-	PRFM 64(R7), PLDL1KEEP
-	PRFM 128(R7), PLDL1KEEP
-	PRFM 192(R7), PLDL1KEEP
-	ADD $256, R7
-	FMOVQ 0(R0), F16
-	FMOVQ 0(R2), F17
-	FMOVQ 0(R6), F18
+	PRFM 0(R10), PLDL1KEEP
+	PRFM 64(R10), PLDL1KEEP
+	PRFM 128(R10), PLDL1KEEP
+	PRFM 192(R10), PLDL1KEEP
+	ADD $256, R10
+	FMOVQ 0(R2), F16
+	FMOVQ 0(R4), F17
+	FMOVQ 0(R9), F18
 	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
 	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
 	WORD $0x4f901260 // fmla v0.4s, v19.4s, v16.s[0]
 	WORD $0x4f911268 // fmla v8.4s, v19.4s, v17.s[0]
 	WORD $0x4f901241 // fmla v1.4s, v18.4s, v16.s[0]
 	WORD $0x4f911249 // fmla v9.4s, v18.4s, v17.s[0]
-	FMOVQ 16(R6), F20
+	FMOVQ 16(R9), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
 	WORD $0x4f9112aa // fmla v10.4s, v21.4s, v17.s[0]
 	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
 	WORD $0x4f91128b // fmla v11.4s, v20.4s, v17.s[0]
-	FMOVQ 512(R6), F22
+	FMOVQ 512(R9), F22
 	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
 	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
 	WORD $0x4f9012e4 // fmla v4.4s, v23.4s, v16.s[0]
 	WORD $0x4f9112ec // fmla v12.4s, v23.4s, v17.s[0]
 	WORD $0x4f9012c5 // fmla v5.4s, v22.4s, v16.s[0]
 	WORD $0x4f9112cd // fmla v13.4s, v22.4s, v17.s[0]
-	FMOVQ 528(R6), F24
+	FMOVQ 528(R9), F24
 	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
 	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
 	WORD $0x4f901326 // fmla v6.4s, v25.4s, v16.s[0]
 	WORD $0x4f91132e // fmla v14.4s, v25.4s, v17.s[0]
 	WORD $0x4f901307 // fmla v7.4s, v24.4s, v16.s[0]
 	WORD $0x4f91130f // fmla v15.4s, v24.4s, v17.s[0]
-	FMOVQ 32(R6), F26
+	FMOVQ 32(R9), F26
 	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
 	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
 	WORD $0x4fb01360 // fmla v0.4s, v27.4s, v16.s[1]
 	WORD $0x4fb11368 // fmla v8.4s, v27.4s, v17.s[1]
 	WORD $0x4fb01341 // fmla v1.4s, v26.4s, v16.s[1]
 	WORD $0x4fb11349 // fmla v9.4s, v26.4s, v17.s[1]
-	FMOVQ 48(R6), F28
+	FMOVQ 48(R9), F28
 	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
 	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
 	WORD $0x4fb013a2 // fmla v2.4s, v29.4s, v16.s[1]
 	WORD $0x4fb113aa // fmla v10.4s, v29.4s, v17.s[1]
 	WORD $0x4fb01383 // fmla v3.4s, v28.4s, v16.s[1]
 	WORD $0x4fb1138b // fmla v11.4s, v28.4s, v17.s[1]
-	FMOVQ 544(R6), F30
+	FMOVQ 544(R9), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4fb013e4 // fmla v4.4s, v31.4s, v16.s[1]
 	WORD $0x4fb113ec // fmla v12.4s, v31.4s, v17.s[1]
 	WORD $0x4fb013c5 // fmla v5.4s, v30.4s, v16.s[1]
 	WORD $0x4fb113cd // fmla v13.4s, v30.4s, v17.s[1]
-	FMOVQ 560(R6), F19
+	FMOVQ 560(R9), F19
 	WORD $0x0e217a72 // fcvtl v18.4s, v19.4h
 	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
 	WORD $0x4fb01246 // fmla v6.4s, v18.4s, v16.s[1]
 	WORD $0x4fb1124e // fmla v14.4s, v18.4s, v17.s[1]
 	WORD $0x4fb01267 // fmla v7.4s, v19.4s, v16.s[1]
 	WORD $0x4fb1126f // fmla v15.4s, v19.4s, v17.s[1]
-	FMOVQ 64(R6), F21
+	FMOVQ 64(R9), F21
 	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
 	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
 	WORD $0x4f901a80 // fmla v0.4s, v20.4s, v16.s[2]
 	WORD $0x4f911a88 // fmla v8.4s, v20.4s, v17.s[2]
 	WORD $0x4f901aa1 // fmla v1.4s, v21.4s, v16.s[2]
 	WORD $0x4f911aa9 // fmla v9.4s, v21.4s, v17.s[2]
-	FMOVQ 80(R6), F23
+	FMOVQ 80(R9), F23
 	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
 	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
 	WORD $0x4f901ac2 // fmla v2.4s, v22.4s, v16.s[2]
 	WORD $0x4f911aca // fmla v10.4s, v22.4s, v17.s[2]
 	WORD $0x4f901ae3 // fmla v3.4s, v23.4s, v16.s[2]
 	WORD $0x4f911aeb // fmla v11.4s, v23.4s, v17.s[2]
-	FMOVQ 576(R6), F25
+	FMOVQ 576(R9), F25
 	WORD $0x0e217b38 // fcvtl v24.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4f901b04 // fmla v4.4s, v24.4s, v16.s[2]
 	WORD $0x4f911b0c // fmla v12.4s, v24.4s, v17.s[2]
 	WORD $0x4f901b25 // fmla v5.4s, v25.4s, v16.s[2]
 	WORD $0x4f911b2d // fmla v13.4s, v25.4s, v17.s[2]
-	FMOVQ 592(R6), F27
+	FMOVQ 592(R9), F27
 	WORD $0x0e217b7a // fcvtl v26.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4f901b46 // fmla v6.4s, v26.4s, v16.s[2]
 	WORD $0x4f911b4e // fmla v14.4s, v26.4s, v17.s[2]
 	WORD $0x4f901b67 // fmla v7.4s, v27.4s, v16.s[2]
 	WORD $0x4f911b6f // fmla v15.4s, v27.4s, v17.s[2]
-	FMOVQ 96(R6), F29
+	FMOVQ 96(R9), F29
 	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4fb01b80 // fmla v0.4s, v28.4s, v16.s[3]
 	WORD $0x4fb11b88 // fmla v8.4s, v28.4s, v17.s[3]
 	WORD $0x4fb01ba1 // fmla v1.4s, v29.4s, v16.s[3]
 	WORD $0x4fb11ba9 // fmla v9.4s, v29.4s, v17.s[3]
-	FMOVQ 112(R6), F31
+	FMOVQ 112(R9), F31
 	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4fb01bc2 // fmla v2.4s, v30.4s, v16.s[3]
 	WORD $0x4fb11bca // fmla v10.4s, v30.4s, v17.s[3]
 	WORD $0x4fb01be3 // fmla v3.4s, v31.4s, v16.s[3]
 	WORD $0x4fb11beb // fmla v11.4s, v31.4s, v17.s[3]
-	FMOVQ 608(R6), F18
+	FMOVQ 608(R9), F18
 	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
 	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
 	WORD $0x4fb01a64 // fmla v4.4s, v19.4s, v16.s[3]
 	WORD $0x4fb11a6c // fmla v12.4s, v19.4s, v17.s[3]
 	WORD $0x4fb01a45 // fmla v5.4s, v18.4s, v16.s[3]
 	WORD $0x4fb11a4d // fmla v13.4s, v18.4s, v17.s[3]
-	FMOVQ 624(R6), F20
+	FMOVQ 624(R9), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4fb01aa6 // fmla v6.4s, v21.4s, v16.s[3]
 	WORD $0x4fb11aae // fmla v14.4s, v21.4s, v17.s[3]
 	WORD $0x4fb01a87 // fmla v7.4s, v20.4s, v16.s[3]
 	WORD $0x4fb11a8f // fmla v15.4s, v20.4s, v17.s[3]
-	ADD $16, R0
 	ADD $16, R2
-	ADD $128, R6
-	SUB $1, R8
-	CBNZ R8, label3
-	SUBS $16, R5
+	ADD $16, R4
+	ADD $128, R9
+	SUB $1, R11
+	CBNZ R11, label3
+	SUBS $16, R8
 	BGE label1
 label2:
-	ADD $16, R5
-	CBZ R5, label4
-	LDP (R3), (R6, R7)
-	ADD R4, R6
-	ADD R4, R7
-	ADD $8, R3
-	SUBS $1, R5
+	ADD $16, R8
+	CBZ R8, label4
+	MOVD (R5), R9
+	MOVD (R5)(R6<<3), R10
+	ADD R7, R9
+	ADD R7, R10
+	ADD $8, R5
+	SUBS $1, R8
 	BLT label6
 label5:
-	FMOVS 0(R0), F22
-	FMOVS 0(R2), F23
-	FMOVQ 0(R6), F24
+	FMOVS 0(R2), F22
+	FMOVS 0(R4), F23
+	FMOVQ 0(R9), F24
 	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
 	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
 	WORD $0x4f961320 // fmla v0.4s, v25.4s, v22.s[0]
 	WORD $0x4f971328 // fmla v8.4s, v25.4s, v23.s[0]
 	WORD $0x4f961301 // fmla v1.4s, v24.4s, v22.s[0]
 	WORD $0x4f971309 // fmla v9.4s, v24.4s, v23.s[0]
-	FMOVQ 16(R6), F26
+	FMOVQ 16(R9), F26
 	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
 	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
 	WORD $0x4f961362 // fmla v2.4s, v27.4s, v22.s[0]
 	WORD $0x4f97136a // fmla v10.4s, v27.4s, v23.s[0]
 	WORD $0x4f961343 // fmla v3.4s, v26.4s, v22.s[0]
 	WORD $0x4f97134b // fmla v11.4s, v26.4s, v23.s[0]
-	FMOVQ 512(R6), F28
+	FMOVQ 512(R9), F28
 	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
 	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
 	WORD $0x4f9613a4 // fmla v4.4s, v29.4s, v22.s[0]
 	WORD $0x4f9713ac // fmla v12.4s, v29.4s, v23.s[0]
 	WORD $0x4f961385 // fmla v5.4s, v28.4s, v22.s[0]
 	WORD $0x4f97138d // fmla v13.4s, v28.4s, v23.s[0]
-	FMOVQ 528(R6), F30
+	FMOVQ 528(R9), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f9613e6 // fmla v6.4s, v31.4s, v22.s[0]
 	WORD $0x4f9713ee // fmla v14.4s, v31.4s, v23.s[0]
 	WORD $0x4f9613c7 // fmla v7.4s, v30.4s, v22.s[0]
 	WORD $0x4f9713cf // fmla v15.4s, v30.4s, v23.s[0]
-	ADD $4, R0
 	ADD $4, R2
-	ADD $32, R6
-	SUBS $1, R5
+	ADD $4, R4
+	ADD $32, R9
+	SUBS $1, R8
 	BGE label5
 label6:
-	ADD $1, R5
+	ADD $1, R8
 label4:
-	MOVD c+0(FP), R9
-	MOVD cStride+8(FP), R10
-	FSTPQ (F0, F1), 0(R9)
-	FSTPQ (F2, F3), 32(R9)
-	FSTPQ (F4, F5), 64(R9)
-	FSTPQ (F6, F7), 96(R9)
-	ADD R10<<2, R9
-	FSTPQ (F8, F9), 0(R9)
-	FSTPQ (F10, F11), 32(R9)
-	FSTPQ (F12, F13), 64(R9)
-	FSTPQ (F14, F15), 96(R9)
-	ADD R10<<2, R9
+	MOVD c+0(FP), R12
+	MOVD cStride+8(FP), R13
+	FSTPQ (F0, F1), 0(R12)
+	FSTPQ (F2, F3), 32(R12)
+	FSTPQ (F4, F5), 64(R12)
+	FSTPQ (F6, F7), 96(R12)
+	ADD R13<<2, R12
+	FSTPQ (F8, F9), 0(R12)
+	FSTPQ (F10, F11), 32(R12)
+	FSTPQ (F12, F13), 64(R12)
+	FSTPQ (F14, F15), 96(R12)
+	ADD R13<<2, R12
 	RET
 
 TEXT ·productBF16x3(SB), NOSPLIT, $0-64
@@ -3014,42 +3018,43 @@ label5:
 	ADD R13<<2, R12
 	RET
 
-TEXT ·weigh3x1(SB), NOSPLIT, $0-56
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R2, R3
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	MOVD pages+32(FP), R4
-	MOVD offset+40(FP), R5
-	MOVD keys+48(FP), R6
-	SUBS $16, R6
+TEXT ·weigh3x1(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	ADD R1<<2, R0
+	ADD R3<<2, R2, R4
+	FLDPQ 0(R0), (F4, F5)
+	FLDPQ 32(R0), (F6, F7)
+	ADD R1<<2, R0
+	ADD R3<<2, R4, R5
+	FLDPQ 0(R0), (F8, F9)
+	FLDPQ 32(R0), (F10, F11)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R6
+	MOVD ahead+40(FP), R7
+	MOVD offset+48(FP), R8
+	MOVD keys+56(FP), R9
+	SUBS $16, R9
 	BLT label2
 label1:
-	LDP (R4), (R7, R8)
-	ADD R5, R7
-	ADD R5, R8
-	ADD $8, R4
-	MOVD $4, R9
+	MOVD (R6), R10
+	MOVD (R6)(R7<<3), R11
+	ADD R8, R10
+	ADD R8, R11
+	ADD $8, R6
+	MOVD $4, R12
 label3:
-	PRFM 0(R8), PLDL1KEEP
-	PRFM 64(R8), PLDL1KEEP
-	ADD $128, R8
-	FMOVQ 0(R0), F12
-	FMOVQ 0(R2), F13
-	FMOVQ 0(R3), F14
-	FMOVQ 0(R7), F15
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	ADD $128, R11
+	FMOVQ 0(R2), F12
+	FMOVQ 0(R4), F13
+	FMOVQ 0(R5), F14
+	FMOVQ 0(R10), F15
 	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
 	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
 	WORD $0x4f8c1200 // fmla v0.4s, v16.4s, v12.s[0]
@@ -3058,7 +3063,7 @@ label3:
 	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
 	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11e9 // fmla v9.4s, v15.4s, v14.s[0]
-	FMOVQ 16(R7), F17
+	FMOVQ 16(R10), F17
 	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
 	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
 	WORD $0x4f8c1242 // fmla v2.4s, v18.4s, v12.s[0]
@@ -3067,7 +3072,7 @@ label3:
 	WORD $0x4f8c1223 // fmla v3.4s, v17.4s, v12.s[0]
 	WORD $0x4f8d1227 // fmla v7.4s, v17.4s, v13.s[0]
 	WORD $0x4f8e122b // fmla v11.4s, v17.4s, v14.s[0]
-	FMOVQ 32(R7), F19
+	FMOVQ 32(R10), F19
 	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
 	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
 	WORD $0x4fac1280 // fmla v0.4s, v20.4s, v12.s[1]
@@ -3076,7 +3081,7 @@ label3:
 	WORD $0x4fac1261 // fmla v1.4s, v19.4s, v12.s[1]
 	WORD $0x4fad1265 // fmla v5.4s, v19.4s, v13.s[1]
 	WORD $0x4fae1269 // fmla v9.4s, v19.4s, v14.s[1]
-	FMOVQ 48(R7), F21
+	FMOVQ 48(R10), F21
 	WORD $0x0e217ab6 // fcvtl v22.4s, v21.4h
 	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
 	WORD $0x4fac12c2 // fmla v2.4s, v22.4s, v12.s[1]
@@ -3085,7 +3090,7 @@ label3:
 	WORD $0x4fac12a3 // fmla v3.4s, v21.4s, v12.s[1]
 	WORD $0x4fad12a7 // fmla v7.4s, v21.4s, v13.s[1]
 	WORD $0x4fae12ab // fmla v11.4s, v21.4s, v14.s[1]
-	FMOVQ 64(R7), F23
+	FMOVQ 64(R10), F23
 	WORD $0x0e217af8 // fcvtl v24.4s, v23.4h
 	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
 	WORD $0x4f8c1b00 // fmla v0.4s, v24.4s, v12.s[2]
@@ -3094,7 +3099,7 @@ label3:
 	WORD $0x4f8c1ae1 // fmla v1.4s, v23.4s, v12.s[2]
 	WORD $0x4f8d1ae5 // fmla v5.4s, v23.4s, v13.s[2]
 	WORD $0x4f8e1ae9 // fmla v9.4s, v23.4s, v14.s[2]
-	FMOVQ 80(R7), F25
+	FMOVQ 80(R10), F25
 	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4f8c1b42 // fmla v2.4s, v26.4s, v12.s[2]
@@ -3103,7 +3108,7 @@ label3:
 	WORD $0x4f8c1b23 // fmla v3.4s, v25.4s, v12.s[2]
 	WORD $0x4f8d1b27 // fmla v7.4s, v25.4s, v13.s[2]
 	WORD $0x4f8e1b2b // fmla v11.4s, v25.4s, v14.s[2]
-	FMOVQ 96(R7), F27
+	FMOVQ 96(R10), F27
 	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4fac1b80 // fmla v0.4s, v28.4s, v12.s[3]
@@ -3112,7 +3117,7 @@ label3:
 	WORD $0x4fac1b61 // fmla v1.4s, v27.4s, v12.s[3]
 	WORD $0x4fad1b65 // fmla v5.4s, v27.4s, v13.s[3]
 	WORD $0x4fae1b69 // fmla v9.4s, v27.4s, v14.s[3]
-	FMOVQ 112(R7), F29
+	FMOVQ 112(R10), F29
 	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4fac1bc2 // fmla v2.4s, v30.4s, v12.s[3]
@@ -3121,28 +3126,29 @@ label3:
 	WORD $0x4fac1ba3 // fmla v3.4s, v29.4s, v12.s[3]
 	WORD $0x4fad1ba7 // fmla v7.4s, v29.4s, v13.s[3]
 	WORD $0x4fae1bab // fmla v11.4s, v29.4s, v14.s[3]
-	ADD $16, R0
 	ADD $16, R2
-	ADD $16, R3
-	ADD $128, R7
-	SUB $1, R9
-	CBNZ R9, label3
-	SUBS $16, R6
+	ADD $16, R4
+	ADD $16, R5
+	ADD $128, R10
+	SUB $1, R12
+	CBNZ R12, label3
+	SUBS $16, R9
 	BGE label1
 label2:
-	ADD $16, R6
-	CBZ R6, label4
-	LDP (R4), (R7, R8)
-	ADD R5, R7
-	ADD R5, R8
-	ADD $8, R4
-	SUBS $1, R6
+	ADD $16, R9
+	CBZ R9, label4
+	MOVD (R6), R10
+	MOVD (R6)(R7<<3), R11
+	ADD R8, R10
+	ADD R8, R11
+	ADD $8, R6
+	SUBS $1, R9
 	BLT label6
 label5:
-	FMOVS 0(R0), F31
-	FMOVS 0(R2), F16
-	FMOVS 0(R3), F15
-	FMOVQ 0(R7), F18
+	FMOVS 0(R2), F31
+	FMOVS 0(R4), F16
+	FMOVS 0(R5), F15
+	FMOVQ 0(R10), F18
 	WORD $0x0e217a51 // fcvtl v17.4s, v18.4h
 	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
 	WORD $0x4f9f1220 // fmla v0.4s, v17.4s, v31.s[0]
@@ -3151,7 +3157,7 @@ label5:
 	WORD $0x4f9f1241 // fmla v1.4s, v18.4s, v31.s[0]
 	WORD $0x4f901245 // fmla v5.4s, v18.4s, v16.s[0]
 	WORD $0x4f8f1249 // fmla v9.4s, v18.4s, v15.s[0]
-	FMOVQ 16(R7), F20
+	FMOVQ 16(R10), F20
 	WORD $0x0e217a93 // fcvtl v19.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4f9f1262 // fmla v2.4s, v19.4s, v31.s[0]
@@ -3160,78 +3166,73 @@ label5:
 	WORD $0x4f9f1283 // fmla v3.4s, v20.4s, v31.s[0]
 	WORD $0x4f901287 // fmla v7.4s, v20.4s, v16.s[0]
 	WORD $0x4f8f128b // fmla v11.4s, v20.4s, v15.s[0]
-	ADD $4, R0
 	ADD $4, R2
-	ADD $4, R3
-	ADD $32, R7
-	SUBS $1, R6
+	ADD $4, R4
+	ADD $4, R5
+	ADD $32, R10
+	SUBS $1, R9
 	BGE label5
 label6:
-	ADD $1, R6
+	ADD $1, R9
 label4:
-	MOVD c+0(FP), R10
-	MOVD cStride+8(FP), R11
-	FSTPQ (F0, F1), 0(R10)
-	FSTPQ (F2, F3), 32(R10)
-	ADD R11<<2, R10
-	FSTPQ (F4, F5), 0(R10)
-	FSTPQ (F6, F7), 32(R10)
-	ADD R11<<2, R10
-	FSTPQ (F8, F9), 0(R10)
-	FSTPQ (F10, F11), 32(R10)
-	ADD R11<<2, R10
+	MOVD c+0(FP), R13
+	MOVD cStride+8(FP), R14
+	FSTPQ (F0, F1), 0(R13)
+	FSTPQ (F2, F3), 32(R13)
+	ADD R14<<2, R13
+	FSTPQ (F4, F5), 0(R13)
+	FSTPQ (F6, F7), 32(R13)
+	ADD R14<<2, R13
+	FSTPQ (F8, F9), 0(R13)
+	FSTPQ (F10, F11), 32(R13)
+	ADD R14<<2, R13
 	RET
 
-TEXT ·weigh3x2(SB), NOSPLIT, $0-56
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	ADD R1<<2, R2, R3
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	MOVD pages+32(FP), R4
-	MOVD offset+40(FP), R5
-	MOVD keys+48(FP), R6
-	SUBS $16, R6
+TEXT ·weigh3x2(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	FLDPQ 64(R0), (F4, F5)
+	FLDPQ 96(R0), (F6, F7)
+	ADD R1<<2, R0
+	ADD R3<<2, R2, R4
+	FLDPQ 0(R0), (F8, F9)
+	FLDPQ 32(R0), (F10, F11)
+	FLDPQ 64(R0), (F12, F13)
+	FLDPQ 96(R0), (F14, F15)
+	ADD R1<<2, R0
+	ADD R3<<2, R4, R5
+	FLDPQ 0(R0), (F16, F17)
+	FLDPQ 32(R0), (F18, F19)
+	FLDPQ 64(R0), (F20, F21)
+	FLDPQ 96(R0), (F22, F23)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R6
+	MOVD ahead+40(FP), R7
+	MOVD offset+48(FP), R8
+	MOVD keys+56(FP), R9
+	SUBS $16, R9
 	BLT label2
 label1:
-	LDP (R4), (R7, R8)
-	ADD R5, R7
-	ADD R5, R8
-	ADD $8, R4
-	MOVD $4, R9
+	MOVD (R6), R10
+	MOVD (R6)(R7<<3), R11
+	ADD R8, R10
+	ADD R8, R11
+	ADD $8, R6
+	MOVD $4, R12
 label3:
-	PRFM 0(R8), PLDL1KEEP
-	PRFM 64(R8), PLDL1KEEP
-	PRFM 128(R8), PLDL1KEEP
-	PRFM 192(R8), PLDL1KEEP
-	ADD $256, R8
-	FMOVQ 0(R0), F24
-	FMOVQ 0(R2), F25
-	FMOVQ 0(R3), F26
-	FMOVQ 0(R7), F27
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	PRFM 128(R11), PLDL1KEEP
+	PRFM 192(R11), PLDL1KEEP
+	ADD $256, R11
+	FMOVQ 0(R2), F24
+	FMOVQ 0(R4), F25
+	FMOVQ 0(R5), F26
+	FMOVQ 0(R10), F27
 	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4f981380 // fmla v0.4s, v28.4s, v24.s[0]
@@ -3240,7 +3241,7 @@ label3:
 	WORD $0x4f981361 // fmla v1.4s, v27.4s, v24.s[0]
 	WORD $0x4f991369 // fmla v9.4s, v27.4s, v25.s[0]
 	WORD $0x4f9a1371 // fmla v17.4s, v27.4s, v26.s[0]
-	FMOVQ 16(R7), F29
+	FMOVQ 16(R10), F29
 	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
@@ -3249,7 +3250,7 @@ label3:
 	WORD $0x4f9813a3 // fmla v3.4s, v29.4s, v24.s[0]
 	WORD $0x4f9913ab // fmla v11.4s, v29.4s, v25.s[0]
 	WORD $0x4f9a13b3 // fmla v19.4s, v29.4s, v26.s[0]
-	FMOVQ 512(R7), F31
+	FMOVQ 512(R10), F31
 	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4f981384 // fmla v4.4s, v28.4s, v24.s[0]
@@ -3258,7 +3259,7 @@ label3:
 	WORD $0x4f9813e5 // fmla v5.4s, v31.4s, v24.s[0]
 	WORD $0x4f9913ed // fmla v13.4s, v31.4s, v25.s[0]
 	WORD $0x4f9a13f5 // fmla v21.4s, v31.4s, v26.s[0]
-	FMOVQ 528(R7), F27
+	FMOVQ 528(R10), F27
 	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4f9813c6 // fmla v6.4s, v30.4s, v24.s[0]
@@ -3267,7 +3268,7 @@ label3:
 	WORD $0x4f981367 // fmla v7.4s, v27.4s, v24.s[0]
 	WORD $0x4f99136f // fmla v15.4s, v27.4s, v25.s[0]
 	WORD $0x4f9a1377 // fmla v23.4s, v27.4s, v26.s[0]
-	FMOVQ 32(R7), F29
+	FMOVQ 32(R10), F29
 	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4fb81380 // fmla v0.4s, v28.4s, v24.s[1]
@@ -3276,7 +3277,7 @@ label3:
 	WORD $0x4fb813a1 // fmla v1.4s, v29.4s, v24.s[1]
 	WORD $0x4fb913a9 // fmla v9.4s, v29.4s, v25.s[1]
 	WORD $0x4fba13b1 // fmla v17.4s, v29.4s, v26.s[1]
-	FMOVQ 48(R7), F31
+	FMOVQ 48(R10), F31
 	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4fb813c2 // fmla v2.4s, v30.4s, v24.s[1]
@@ -3285,7 +3286,7 @@ label3:
 	WORD $0x4fb813e3 // fmla v3.4s, v31.4s, v24.s[1]
 	WORD $0x4fb913eb // fmla v11.4s, v31.4s, v25.s[1]
 	WORD $0x4fba13f3 // fmla v19.4s, v31.4s, v26.s[1]
-	FMOVQ 544(R7), F27
+	FMOVQ 544(R10), F27
 	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4fb81384 // fmla v4.4s, v28.4s, v24.s[1]
@@ -3294,7 +3295,7 @@ label3:
 	WORD $0x4fb81365 // fmla v5.4s, v27.4s, v24.s[1]
 	WORD $0x4fb9136d // fmla v13.4s, v27.4s, v25.s[1]
 	WORD $0x4fba1375 // fmla v21.4s, v27.4s, v26.s[1]
-	FMOVQ 560(R7), F29
+	FMOVQ 560(R10), F29
 	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4fb813c6 // fmla v6.4s, v30.4s, v24.s[1]
@@ -3303,7 +3304,7 @@ label3:
 	WORD $0x4fb813a7 // fmla v7.4s, v29.4s, v24.s[1]
 	WORD $0x4fb913af // fmla v15.4s, v29.4s, v25.s[1]
 	WORD $0x4fba13b7 // fmla v23.4s, v29.4s, v26.s[1]
-	FMOVQ 64(R7), F31
+	FMOVQ 64(R10), F31
 	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4f981b80 // fmla v0.4s, v28.4s, v24.s[2]
@@ -3312,7 +3313,7 @@ label3:
 	WORD $0x4f981be1 // fmla v1.4s, v31.4s, v24.s[2]
 	WORD $0x4f991be9 // fmla v9.4s, v31.4s, v25.s[2]
 	WORD $0x4f9a1bf1 // fmla v17.4s, v31.4s, v26.s[2]
-	FMOVQ 80(R7), F27
+	FMOVQ 80(R10), F27
 	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4f981bc2 // fmla v2.4s, v30.4s, v24.s[2]
@@ -3321,7 +3322,7 @@ label3:
 	WORD $0x4f981b63 // fmla v3.4s, v27.4s, v24.s[2]
 	WORD $0x4f991b6b // fmla v11.4s, v27.4s, v25.s[2]
 	WORD $0x4f9a1b73 // fmla v19.4s, v27.4s, v26.s[2]
-	FMOVQ 576(R7), F29
+	FMOVQ 576(R10), F29
 	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4f981b84 // fmla v4.4s, v28.4s, v24.s[2]
@@ -3330,7 +3331,7 @@ label3:
 	WORD $0x4f981ba5 // fmla v5.4s, v29.4s, v24.s[2]
 	WORD $0x4f991bad // fmla v13.4s, v29.4s, v25.s[2]
 	WORD $0x4f9a1bb5 // fmla v21.4s, v29.4s, v26.s[2]
-	FMOVQ 592(R7), F31
+	FMOVQ 592(R10), F31
 	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4f981bc6 // fmla v6.4s, v30.4s, v24.s[2]
@@ -3339,7 +3340,7 @@ label3:
 	WORD $0x4f981be7 // fmla v7.4s, v31.4s, v24.s[2]
 	WORD $0x4f991bef // fmla v15.4s, v31.4s, v25.s[2]
 	WORD $0x4f9a1bf7 // fmla v23.4s, v31.4s, v26.s[2]
-	FMOVQ 96(R7), F27
+	FMOVQ 96(R10), F27
 	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4fb81b80 // fmla v0.4s, v28.4s, v24.s[3]
@@ -3348,7 +3349,7 @@ label3:
 	WORD $0x4fb81b61 // fmla v1.4s, v27.4s, v24.s[3]
 	WORD $0x4fb91b69 // fmla v9.4s, v27.4s, v25.s[3]
 	WORD $0x4fba1b71 // fmla v17.4s, v27.4s, v26.s[3]
-	FMOVQ 112(R7), F29
+	FMOVQ 112(R10), F29
 	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4fb81bc2 // fmla v2.4s, v30.4s, v24.s[3]
@@ -3357,7 +3358,7 @@ label3:
 	WORD $0x4fb81ba3 // fmla v3.4s, v29.4s, v24.s[3]
 	WORD $0x4fb91bab // fmla v11.4s, v29.4s, v25.s[3]
 	WORD $0x4fba1bb3 // fmla v19.4s, v29.4s, v26.s[3]
-	FMOVQ 608(R7), F31
+	FMOVQ 608(R10), F31
 	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4fb81b84 // fmla v4.4s, v28.4s, v24.s[3]
@@ -3366,7 +3367,7 @@ label3:
 	WORD $0x4fb81be5 // fmla v5.4s, v31.4s, v24.s[3]
 	WORD $0x4fb91bed // fmla v13.4s, v31.4s, v25.s[3]
 	WORD $0x4fba1bf5 // fmla v21.4s, v31.4s, v26.s[3]
-	FMOVQ 624(R7), F27
+	FMOVQ 624(R10), F27
 	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4fb81bc6 // fmla v6.4s, v30.4s, v24.s[3]
@@ -3375,28 +3376,29 @@ label3:
 	WORD $0x4fb81b67 // fmla v7.4s, v27.4s, v24.s[3]
 	WORD $0x4fb91b6f // fmla v15.4s, v27.4s, v25.s[3]
 	WORD $0x4fba1b77 // fmla v23.4s, v27.4s, v26.s[3]
-	ADD $16, R0
 	ADD $16, R2
-	ADD $16, R3
-	ADD $128, R7
-	SUB $1, R9
-	CBNZ R9, label3
-	SUBS $16, R6
+	ADD $16, R4
+	ADD $16, R5
+	ADD $128, R10
+	SUB $1, R12
+	CBNZ R12, label3
+	SUBS $16, R9
 	BGE label1
 label2:
-	ADD $16, R6
-	CBZ R6, label4
-	LDP (R4), (R7, R8)
-	ADD R5, R7
-	ADD R5, R8
-	ADD $8, R4
-	SUBS $1, R6
+	ADD $16, R9
+	CBZ R9, label4
+	MOVD (R6), R10
+	MOVD (R6)(R7<<3), R11
+	ADD R8, R10
+	ADD R8, R11
+	ADD $8, R6
+	SUBS $1, R9
 	BLT label6
 label5:
-	FMOVS 0(R0), F29
-	FMOVS 0(R2), F28
-	FMOVS 0(R3), F31
-	FMOVQ 0(R7), F30
+	FMOVS 0(R2), F29
+	FMOVS 0(R4), F28
+	FMOVS 0(R5), F31
+	FMOVQ 0(R10), F30
 	WORD $0x0e217bdb // fcvtl v27.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f9d1360 // fmla v0.4s, v27.4s, v29.s[0]
@@ -3405,7 +3407,7 @@ label5:
 	WORD $0x4f9d13c1 // fmla v1.4s, v30.4s, v29.s[0]
 	WORD $0x4f9c13c9 // fmla v9.4s, v30.4s, v28.s[0]
 	WORD $0x4f9f13d1 // fmla v17.4s, v30.4s, v31.s[0]
-	FMOVQ 16(R7), F24
+	FMOVQ 16(R10), F24
 	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
 	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
 	WORD $0x4f9d1322 // fmla v2.4s, v25.4s, v29.s[0]
@@ -3414,7 +3416,7 @@ label5:
 	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
 	WORD $0x4f9c130b // fmla v11.4s, v24.4s, v28.s[0]
 	WORD $0x4f9f1313 // fmla v19.4s, v24.4s, v31.s[0]
-	FMOVQ 512(R7), F26
+	FMOVQ 512(R10), F26
 	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
 	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
 	WORD $0x4f9d1364 // fmla v4.4s, v27.4s, v29.s[0]
@@ -3423,7 +3425,7 @@ label5:
 	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
 	WORD $0x4f9c134d // fmla v13.4s, v26.4s, v28.s[0]
 	WORD $0x4f9f1355 // fmla v21.4s, v26.4s, v31.s[0]
-	FMOVQ 528(R7), F30
+	FMOVQ 528(R10), F30
 	WORD $0x0e217bd9 // fcvtl v25.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f9d1326 // fmla v6.4s, v25.4s, v29.s[0]
@@ -3432,32 +3434,32 @@ label5:
 	WORD $0x4f9d13c7 // fmla v7.4s, v30.4s, v29.s[0]
 	WORD $0x4f9c13cf // fmla v15.4s, v30.4s, v28.s[0]
 	WORD $0x4f9f13d7 // fmla v23.4s, v30.4s, v31.s[0]
-	ADD $4, R0
 	ADD $4, R2
-	ADD $4, R3
-	ADD $32, R7
-	SUBS $1, R6
+	ADD $4, R4
+	ADD $4, R5
+	ADD $32, R10
+	SUBS $1, R9
 	BGE label5
 label6:
-	ADD $1, R6
+	ADD $1, R9
 label4:
-	MOVD c+0(FP), R10
-	MOVD cStride+8(FP), R11
-	FSTPQ (F0, F1), 0(R10)
-	FSTPQ (F2, F3), 32(R10)
-	FSTPQ (F4, F5), 64(R10)
-	FSTPQ (F6, F7), 96(R10)
-	ADD R11<<2, R10
-	FSTPQ (F8, F9), 0(R10)
-	FSTPQ (F10, F11), 32(R10)
-	FSTPQ (F12, F13), 64(R10)
-	FSTPQ (F14, F15), 96(R10)
-	ADD R11<<2, R10
-	FSTPQ (F16, F17), 0(R10)
-	FSTPQ (F18, F19), 32(R10)
-	FSTPQ (F20, F21), 64(R10)
-	FSTPQ (F22, F23), 96(R10)
-	ADD R11<<2, R10
+	MOVD c+0(FP), R13
+	MOVD cStride+8(FP), R14
+	FSTPQ (F0, F1), 0(R13)
+	FSTPQ (F2, F3), 32(R13)
+	FSTPQ (F4, F5), 64(R13)
+	FSTPQ (F6, F7), 96(R13)
+	ADD R14<<2, R13
+	FSTPQ (F8, F9), 0(R13)
+	FSTPQ (F10, F11), 32(R13)
+	FSTPQ (F12, F13), 64(R13)
+	FSTPQ (F14, F15), 96(R13)
+	ADD R14<<2, R13
+	FSTPQ (F16, F17), 0(R13)
+	FSTPQ (F18, F19), 32(R13)
+	FSTPQ (F20, F21), 64(R13)
+	FSTPQ (F22, F23), 96(R13)
+	ADD R14<<2, R13
 	RET
 
 TEXT ·productBF16x4(SB), NOSPLIT, $0-64
@@ -4036,48 +4038,48 @@ label5:
 	ADD R12<<2, R11
 	RET
 
-TEXT ·weigh4x1(SB), NOSPLIT, $0-56
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R2, R3
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	ADD R1<<2, R3, R4
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVD pages+32(FP), R5
-	MOVD offset+40(FP), R6
-	MOVD keys+48(FP), R7
-	SUBS $16, R7
+TEXT ·weigh4x1(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	ADD R1<<2, R0
+	ADD R3<<2, R2, R4
+	FLDPQ 0(R0), (F4, F5)
+	FLDPQ 32(R0), (F6, F7)
+	ADD R1<<2, R0
+	ADD R3<<2, R4, R5
+	FLDPQ 0(R0), (F8, F9)
+	FLDPQ 32(R0), (F10, F11)
+	ADD R1<<2, R0
+	ADD R3<<2, R5, R6
+	FLDPQ 0(R0), (F12, F13)
+	FLDPQ 32(R0), (F14, F15)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R7
+	MOVD ahead+40(FP), R8
+	MOVD offset+48(FP), R9
+	MOVD keys+56(FP), R10
+	SUBS $16, R10
 	BLT label2
 label1:
-	LDP (R5), (R8, R9)
-	ADD R6, R8
-	ADD R6, R9
-	ADD $8, R5
-	MOVD $4, R10
+	MOVD (R7), R11
+	MOVD (R7)(R8<<3), R12
+	ADD R9, R11
+	ADD R9, R12
+	ADD $8, R7
+	MOVD $4, R13
 label3:
-	PRFM 0(R9), PLDL1KEEP
-	PRFM 64(R9), PLDL1KEEP
-	ADD $128, R9
-	FMOVQ 0(R0), F16
-	FMOVQ 0(R2), F17
-	FMOVQ 0(R3), F18
-	FMOVQ 0(R4), F19
-	FMOVQ 0(R8), F20
+	PRFM 0(R12), PLDL1KEEP
+	PRFM 64(R12), PLDL1KEEP
+	ADD $128, R12
+	FMOVQ 0(R2), F16
+	FMOVQ 0(R4), F17
+	FMOVQ 0(R5), F18
+	FMOVQ 0(R6), F19
+	FMOVQ 0(R11), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
@@ -4088,7 +4090,7 @@ label3:
 	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
 	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVQ 16(R8), F22
+	FMOVQ 16(R11), F22
 	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
 	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
 	WORD $0x4f9012e2 // fmla v2.4s, v23.4s, v16.s[0]
@@ -4099,7 +4101,7 @@ label3:
 	WORD $0x4f9112c7 // fmla v7.4s, v22.4s, v17.s[0]
 	WORD $0x4f9212cb // fmla v11.4s, v22.4s, v18.s[0]
 	WORD $0x4f9312cf // fmla v15.4s, v22.4s, v19.s[0]
-	FMOVQ 32(R8), F24
+	FMOVQ 32(R11), F24
 	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
 	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
 	WORD $0x4fb01320 // fmla v0.4s, v25.4s, v16.s[1]
@@ -4110,7 +4112,7 @@ label3:
 	WORD $0x4fb11305 // fmla v5.4s, v24.4s, v17.s[1]
 	WORD $0x4fb21309 // fmla v9.4s, v24.4s, v18.s[1]
 	WORD $0x4fb3130d // fmla v13.4s, v24.4s, v19.s[1]
-	FMOVQ 48(R8), F26
+	FMOVQ 48(R11), F26
 	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
 	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
 	WORD $0x4fb01362 // fmla v2.4s, v27.4s, v16.s[1]
@@ -4121,7 +4123,7 @@ label3:
 	WORD $0x4fb11347 // fmla v7.4s, v26.4s, v17.s[1]
 	WORD $0x4fb2134b // fmla v11.4s, v26.4s, v18.s[1]
 	WORD $0x4fb3134f // fmla v15.4s, v26.4s, v19.s[1]
-	FMOVQ 64(R8), F28
+	FMOVQ 64(R11), F28
 	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
 	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
 	WORD $0x4f901ba0 // fmla v0.4s, v29.4s, v16.s[2]
@@ -4132,7 +4134,7 @@ label3:
 	WORD $0x4f911b85 // fmla v5.4s, v28.4s, v17.s[2]
 	WORD $0x4f921b89 // fmla v9.4s, v28.4s, v18.s[2]
 	WORD $0x4f931b8d // fmla v13.4s, v28.4s, v19.s[2]
-	FMOVQ 80(R8), F30
+	FMOVQ 80(R11), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f901be2 // fmla v2.4s, v31.4s, v16.s[2]
@@ -4143,7 +4145,7 @@ label3:
 	WORD $0x4f911bc7 // fmla v7.4s, v30.4s, v17.s[2]
 	WORD $0x4f921bcb // fmla v11.4s, v30.4s, v18.s[2]
 	WORD $0x4f931bcf // fmla v15.4s, v30.4s, v19.s[2]
-	FMOVQ 96(R8), F21
+	FMOVQ 96(R11), F21
 	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
 	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
 	WORD $0x4fb01a80 // fmla v0.4s, v20.4s, v16.s[3]
@@ -4154,7 +4156,7 @@ label3:
 	WORD $0x4fb11aa5 // fmla v5.4s, v21.4s, v17.s[3]
 	WORD $0x4fb21aa9 // fmla v9.4s, v21.4s, v18.s[3]
 	WORD $0x4fb31aad // fmla v13.4s, v21.4s, v19.s[3]
-	FMOVQ 112(R8), F23
+	FMOVQ 112(R11), F23
 	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
 	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
 	WORD $0x4fb01ac2 // fmla v2.4s, v22.4s, v16.s[3]
@@ -4165,30 +4167,31 @@ label3:
 	WORD $0x4fb11ae7 // fmla v7.4s, v23.4s, v17.s[3]
 	WORD $0x4fb21aeb // fmla v11.4s, v23.4s, v18.s[3]
 	WORD $0x4fb31aef // fmla v15.4s, v23.4s, v19.s[3]
-	ADD $16, R0
 	ADD $16, R2
-	ADD $16, R3
 	ADD $16, R4
-	ADD $128, R8
-	SUB $1, R10
-	CBNZ R10, label3
-	SUBS $16, R7
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R11
+	SUB $1, R13
+	CBNZ R13, label3
+	SUBS $16, R10
 	BGE label1
 label2:
-	ADD $16, R7
-	CBZ R7, label4
-	LDP (R5), (R8, R9)
-	ADD R6, R8
-	ADD R6, R9
-	ADD $8, R5
-	SUBS $1, R7
+	ADD $16, R10
+	CBZ R10, label4
+	MOVD (R7), R11
+	MOVD (R7)(R8<<3), R12
+	ADD R9, R11
+	ADD R9, R12
+	ADD $8, R7
+	SUBS $1, R10
 	BLT label6
 label5:
-	FMOVS 0(R0), F25
-	FMOVS 0(R2), F24
-	FMOVS 0(R3), F27
-	FMOVS 0(R4), F26
-	FMOVQ 0(R8), F29
+	FMOVS 0(R2), F25
+	FMOVS 0(R4), F24
+	FMOVS 0(R5), F27
+	FMOVS 0(R6), F26
+	FMOVQ 0(R11), F29
 	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4f991380 // fmla v0.4s, v28.4s, v25.s[0]
@@ -4199,7 +4202,7 @@ label5:
 	WORD $0x4f9813a5 // fmla v5.4s, v29.4s, v24.s[0]
 	WORD $0x4f9b13a9 // fmla v9.4s, v29.4s, v27.s[0]
 	WORD $0x4f9a13ad // fmla v13.4s, v29.4s, v26.s[0]
-	FMOVQ 16(R8), F31
+	FMOVQ 16(R11), F31
 	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4f9913c2 // fmla v2.4s, v30.4s, v25.s[0]
@@ -4210,30 +4213,30 @@ label5:
 	WORD $0x4f9813e7 // fmla v7.4s, v31.4s, v24.s[0]
 	WORD $0x4f9b13eb // fmla v11.4s, v31.4s, v27.s[0]
 	WORD $0x4f9a13ef // fmla v15.4s, v31.4s, v26.s[0]
-	ADD $4, R0
 	ADD $4, R2
-	ADD $4, R3
 	ADD $4, R4
-	ADD $32, R8
-	SUBS $1, R7
+	ADD $4, R5
+	ADD $4, R6
+	ADD $32, R11
+	SUBS $1, R10
 	BGE label5
 label6:
-	ADD $1, R7
+	ADD $1, R10
 label4:
-	MOVD c+0(FP), R11
-	MOVD cStride+8(FP), R12
-	FSTPQ (F0, F1), 0(R11)
-	FSTPQ (F2, F3), 32(R11)
-	ADD R12<<2, R11
-	FSTPQ (F4, F5), 0(R11)
-	FSTPQ (F6, F7), 32(R11)
-	ADD R12<<2, R11
-	FSTPQ (F8, F9), 0(R11)
-	FSTPQ (F10, F11), 32(R11)
-	ADD R12<<2, R11
-	FSTPQ (F12, F13), 0(R11)
-	FSTPQ (F14, F15), 32(R11)
-	ADD R12<<2, R11
+	MOVD c+0(FP), R14
+	MOVD cStride+8(FP), R15
+	FSTPQ (F0, F1), 0(R14)
+	FSTPQ (F2, F3), 32(R14)
+	ADD R15<<2, R14
+	FSTPQ (F4, F5), 0(R14)
+	FSTPQ (F6, F7), 32(R14)
+	ADD R15<<2, R14
+	FSTPQ (F8, F9), 0(R14)
+	FSTPQ (F10, F11), 32(R14)
+	ADD R15<<2, R14
+	FSTPQ (F12, F13), 0(R14)
+	FSTPQ (F14, F15), 32(R14)
+	ADD R15<<2, R14
 	RET
 
 TEXT ·productBF16x5(SB), NOSPLIT, $0-64
@@ -4912,54 +4915,53 @@ label5:
 	ADD R13<<2, R12
 	RET
 
-TEXT ·weigh5x1(SB), NOSPLIT, $0-56
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R2, R3
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	ADD R1<<2, R3, R4
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	ADD R1<<2, R4, R5
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	MOVD pages+32(FP), R6
-	MOVD offset+40(FP), R7
-	MOVD keys+48(FP), R8
-	SUBS $16, R8
+TEXT ·weigh5x1(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	ADD R1<<2, R0
+	ADD R3<<2, R2, R4
+	FLDPQ 0(R0), (F4, F5)
+	FLDPQ 32(R0), (F6, F7)
+	ADD R1<<2, R0
+	ADD R3<<2, R4, R5
+	FLDPQ 0(R0), (F8, F9)
+	FLDPQ 32(R0), (F10, F11)
+	ADD R1<<2, R0
+	ADD R3<<2, R5, R6
+	FLDPQ 0(R0), (F12, F13)
+	FLDPQ 32(R0), (F14, F15)
+	ADD R1<<2, R0
+	ADD R3<<2, R6, R7
+	FLDPQ 0(R0), (F16, F17)
+	FLDPQ 32(R0), (F18, F19)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R8
+	MOVD ahead+40(FP), R9
+	MOVD offset+48(FP), R10
+	MOVD keys+56(FP), R11
+	SUBS $16, R11
 	BLT label2
 label1:
-	LDP (R6), (R9, R10)
-	ADD R7, R9
-	ADD R7, R10
-	ADD $8, R6
-	MOVD $4, R11
+	MOVD (R8), R12
+	MOVD (R8)(R9<<3), R13
+	ADD R10, R12
+	ADD R10, R13
+	ADD $8, R8
+	MOVD $4, R14
 label3:
-	PRFM 0(R10), PLDL1KEEP
-	PRFM 64(R10), PLDL1KEEP
-	ADD $128, R10
-	FMOVQ 0(R0), F20
-	FMOVQ 0(R2), F21
-	FMOVQ 0(R3), F22
-	FMOVQ 0(R4), F23
-	FMOVQ 0(R5), F24
-	FMOVQ 0(R9), F25
+	PRFM 0(R13), PLDL1KEEP
+	PRFM 64(R13), PLDL1KEEP
+	ADD $128, R13
+	FMOVQ 0(R2), F20
+	FMOVQ 0(R4), F21
+	FMOVQ 0(R5), F22
+	FMOVQ 0(R6), F23
+	FMOVQ 0(R7), F24
+	FMOVQ 0(R12), F25
 	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4f941340 // fmla v0.4s, v26.4s, v20.s[0]
@@ -4972,7 +4974,7 @@ label3:
 	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
 	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
 	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
-	FMOVQ 16(R9), F27
+	FMOVQ 16(R12), F27
 	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4f941382 // fmla v2.4s, v28.4s, v20.s[0]
@@ -4985,7 +4987,7 @@ label3:
 	WORD $0x4f96136b // fmla v11.4s, v27.4s, v22.s[0]
 	WORD $0x4f97136f // fmla v15.4s, v27.4s, v23.s[0]
 	WORD $0x4f981373 // fmla v19.4s, v27.4s, v24.s[0]
-	FMOVQ 32(R9), F29
+	FMOVQ 32(R12), F29
 	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4fb413c0 // fmla v0.4s, v30.4s, v20.s[1]
@@ -4998,7 +5000,7 @@ label3:
 	WORD $0x4fb613a9 // fmla v9.4s, v29.4s, v22.s[1]
 	WORD $0x4fb713ad // fmla v13.4s, v29.4s, v23.s[1]
 	WORD $0x4fb813b1 // fmla v17.4s, v29.4s, v24.s[1]
-	FMOVQ 48(R9), F31
+	FMOVQ 48(R12), F31
 	WORD $0x0e217bfa // fcvtl v26.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4fb41342 // fmla v2.4s, v26.4s, v20.s[1]
@@ -5011,7 +5013,7 @@ label3:
 	WORD $0x4fb613eb // fmla v11.4s, v31.4s, v22.s[1]
 	WORD $0x4fb713ef // fmla v15.4s, v31.4s, v23.s[1]
 	WORD $0x4fb813f3 // fmla v19.4s, v31.4s, v24.s[1]
-	FMOVQ 64(R9), F25
+	FMOVQ 64(R12), F25
 	WORD $0x0e217b3c // fcvtl v28.4s, v25.4h
 	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
 	WORD $0x4f941b80 // fmla v0.4s, v28.4s, v20.s[2]
@@ -5024,7 +5026,7 @@ label3:
 	WORD $0x4f961b29 // fmla v9.4s, v25.4s, v22.s[2]
 	WORD $0x4f971b2d // fmla v13.4s, v25.4s, v23.s[2]
 	WORD $0x4f981b31 // fmla v17.4s, v25.4s, v24.s[2]
-	FMOVQ 80(R9), F27
+	FMOVQ 80(R12), F27
 	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
 	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
 	WORD $0x4f941bc2 // fmla v2.4s, v30.4s, v20.s[2]
@@ -5037,7 +5039,7 @@ label3:
 	WORD $0x4f961b6b // fmla v11.4s, v27.4s, v22.s[2]
 	WORD $0x4f971b6f // fmla v15.4s, v27.4s, v23.s[2]
 	WORD $0x4f981b73 // fmla v19.4s, v27.4s, v24.s[2]
-	FMOVQ 96(R9), F29
+	FMOVQ 96(R12), F29
 	WORD $0x0e217bba // fcvtl v26.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4fb41b40 // fmla v0.4s, v26.4s, v20.s[3]
@@ -5050,7 +5052,7 @@ label3:
 	WORD $0x4fb61ba9 // fmla v9.4s, v29.4s, v22.s[3]
 	WORD $0x4fb71bad // fmla v13.4s, v29.4s, v23.s[3]
 	WORD $0x4fb81bb1 // fmla v17.4s, v29.4s, v24.s[3]
-	FMOVQ 112(R9), F31
+	FMOVQ 112(R12), F31
 	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4fb41b82 // fmla v2.4s, v28.4s, v20.s[3]
@@ -5063,32 +5065,33 @@ label3:
 	WORD $0x4fb61beb // fmla v11.4s, v31.4s, v22.s[3]
 	WORD $0x4fb71bef // fmla v15.4s, v31.4s, v23.s[3]
 	WORD $0x4fb81bf3 // fmla v19.4s, v31.4s, v24.s[3]
-	ADD $16, R0
 	ADD $16, R2
-	ADD $16, R3
 	ADD $16, R4
 	ADD $16, R5
-	ADD $128, R9
-	SUB $1, R11
-	CBNZ R11, label3
-	SUBS $16, R8
+	ADD $16, R6
+	ADD $16, R7
+	ADD $128, R12
+	SUB $1, R14
+	CBNZ R14, label3
+	SUBS $16, R11
 	BGE label1
 label2:
-	ADD $16, R8
-	CBZ R8, label4
-	LDP (R6), (R9, R10)
-	ADD R7, R9
-	ADD R7, R10
-	ADD $8, R6
-	SUBS $1, R8
+	ADD $16, R11
+	CBZ R11, label4
+	MOVD (R8), R12
+	MOVD (R8)(R9<<3), R13
+	ADD R10, R12
+	ADD R10, R13
+	ADD $8, R8
+	SUBS $1, R11
 	BLT label6
 label5:
-	FMOVS 0(R0), F25
-	FMOVS 0(R2), F30
-	FMOVS 0(R3), F27
-	FMOVS 0(R4), F26
-	FMOVS 0(R5), F29
-	FMOVQ 0(R9), F28
+	FMOVS 0(R2), F25
+	FMOVS 0(R4), F30
+	FMOVS 0(R5), F27
+	FMOVS 0(R6), F26
+	FMOVS 0(R7), F29
+	FMOVQ 0(R12), F28
 	WORD $0x0e217b9f // fcvtl v31.4s, v28.4h
 	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
 	WORD $0x4f9913e0 // fmla v0.4s, v31.4s, v25.s[0]
@@ -5101,7 +5104,7 @@ label5:
 	WORD $0x4f9b1389 // fmla v9.4s, v28.4s, v27.s[0]
 	WORD $0x4f9a138d // fmla v13.4s, v28.4s, v26.s[0]
 	WORD $0x4f9d1391 // fmla v17.4s, v28.4s, v29.s[0]
-	FMOVQ 16(R9), F20
+	FMOVQ 16(R12), F20
 	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
 	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
 	WORD $0x4f9912a2 // fmla v2.4s, v21.4s, v25.s[0]
@@ -5114,34 +5117,34 @@ label5:
 	WORD $0x4f9b128b // fmla v11.4s, v20.4s, v27.s[0]
 	WORD $0x4f9a128f // fmla v15.4s, v20.4s, v26.s[0]
 	WORD $0x4f9d1293 // fmla v19.4s, v20.4s, v29.s[0]
-	ADD $4, R0
 	ADD $4, R2
-	ADD $4, R3
 	ADD $4, R4
 	ADD $4, R5
-	ADD $32, R9
-	SUBS $1, R8
+	ADD $4, R6
+	ADD $4, R7
+	ADD $32, R12
+	SUBS $1, R11
 	BGE label5
 label6:
-	ADD $1, R8
+	ADD $1, R11
 label4:
-	MOVD c+0(FP), R12
-	MOVD cStride+8(FP), R13
-	FSTPQ (F0, F1), 0(R12)
-	FSTPQ (F2, F3), 32(R12)
-	ADD R13<<2, R12
-	FSTPQ (F4, F5), 0(R12)
-	FSTPQ (F6, F7), 32(R12)
-	ADD R13<<2, R12
-	FSTPQ (F8, F9), 0(R12)
-	FSTPQ (F10, F11), 32(R12)
-	ADD R13<<2, R12
-	FSTPQ (F12, F13), 0(R12)
-	FSTPQ (F14, F15), 32(R12)
-	ADD R13<<2, R12
-	FSTPQ (F16, F17), 0(R12)
-	FSTPQ (F18, F19), 32(R12)
-	ADD R13<<2, R12
+	MOVD c+0(FP), R15
+	MOVD cStride+8(FP), R16
+	FSTPQ (F0, F1), 0(R15)
+	FSTPQ (F2, F3), 32(R15)
+	ADD R16<<2, R15
+	FSTPQ (F4, F5), 0(R15)
+	FSTPQ (F6, F7), 32(R15)
+	ADD R16<<2, R15
+	FSTPQ (F8, F9), 0(R15)
+	FSTPQ (F10, F11), 32(R15)
+	ADD R16<<2, R15
+	FSTPQ (F12, F13), 0(R15)
+	FSTPQ (F14, F15), 32(R15)
+	ADD R16<<2, R15
+	FSTPQ (F16, F17), 0(R15)
+	FSTPQ (F18, F19), 32(R15)
+	ADD R16<<2, R15
 	RET
 
 TEXT ·productBF16x6(SB), NOSPLIT, $0-64
@@ -5920,60 +5923,58 @@ label5:
 	ADD R14<<2, R13
 	RET
 
-TEXT ·weigh6x1(SB), NOSPLIT, $0-56
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R2, R3
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	ADD R1<<2, R3, R4
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	ADD R1<<2, R4, R5
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	ADD R1<<2, R5, R6
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	MOVD pages+32(FP), R7
-	MOVD offset+40(FP), R8
-	MOVD keys+48(FP), R9
-	SUBS $16, R9
+TEXT ·weigh6x1(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	ADD R1<<2, R0
+	ADD R3<<2, R2, R4
+	FLDPQ 0(R0), (F4, F5)
+	FLDPQ 32(R0), (F6, F7)
+	ADD R1<<2, R0
+	ADD R3<<2, R4, R5
+	FLDPQ 0(R0), (F8, F9)
+	FLDPQ 32(R0), (F10, F11)
+	ADD R1<<2, R0
+	ADD R3<<2, R5, R6
+	FLDPQ 0(R0), (F12, F13)
+	FLDPQ 32(R0), (F14, F15)
+	ADD R1<<2, R0
+	ADD R3<<2, R6, R7
+	FLDPQ 0(R0), (F16, F17)
+	FLDPQ 32(R0), (F18, F19)
+	ADD R1<<2, R0
+	ADD R3<<2, R7, R8
+	FLDPQ 0(R0), (F20, F21)
+	FLDPQ 32(R0), (F22, F23)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R9
+	MOVD ahead+40(FP), R10
+	MOVD offset+48(FP), R11
+	MOVD keys+56(FP), R12
+	SUBS $16, R12
 	BLT label2
 label1:
-	LDP (R7), (R10, R11)
-	ADD R8, R10
-	ADD R8, R11
-	ADD $8, R7
-	MOVD $4, R12
+	MOVD (R9), R13
+	MOVD (R9)(R10<<3), R14
+	ADD R11, R13
+	ADD R11, R14
+	ADD $8, R9
+	MOVD $4, R15
 label3:
-	PRFM 0(R11), PLDL1KEEP
-	PRFM 64(R11), PLDL1KEEP
-	ADD $128, R11
-	FMOVQ 0(R0), F24
-	FMOVQ 0(R2), F25
-	FMOVQ 0(R3), F26
-	FMOVQ 0(R4), F27
-	FMOVQ 0(R5), F28
-	FMOVQ 0(R6), F29
-	FMOVQ 0(R10), F30
+	PRFM 0(R14), PLDL1KEEP
+	PRFM 64(R14), PLDL1KEEP
+	ADD $128, R14
+	FMOVQ 0(R2), F24
+	FMOVQ 0(R4), F25
+	FMOVQ 0(R5), F26
+	FMOVQ 0(R6), F27
+	FMOVQ 0(R7), F28
+	FMOVQ 0(R8), F29
+	FMOVQ 0(R13), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f9813e0 // fmla v0.4s, v31.4s, v24.s[0]
@@ -5988,7 +5989,7 @@ label3:
 	WORD $0x4f9b13cd // fmla v13.4s, v30.4s, v27.s[0]
 	WORD $0x4f9c13d1 // fmla v17.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d5 // fmla v21.4s, v30.4s, v29.s[0]
-	FMOVQ 16(R10), F31
+	FMOVQ 16(R13), F31
 	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
@@ -6003,7 +6004,7 @@ label3:
 	WORD $0x4f9b13ef // fmla v15.4s, v31.4s, v27.s[0]
 	WORD $0x4f9c13f3 // fmla v19.4s, v31.4s, v28.s[0]
 	WORD $0x4f9d13f7 // fmla v23.4s, v31.4s, v29.s[0]
-	FMOVQ 32(R10), F30
+	FMOVQ 32(R13), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4fb813e0 // fmla v0.4s, v31.4s, v24.s[1]
@@ -6018,7 +6019,7 @@ label3:
 	WORD $0x4fbb13cd // fmla v13.4s, v30.4s, v27.s[1]
 	WORD $0x4fbc13d1 // fmla v17.4s, v30.4s, v28.s[1]
 	WORD $0x4fbd13d5 // fmla v21.4s, v30.4s, v29.s[1]
-	FMOVQ 48(R10), F31
+	FMOVQ 48(R13), F31
 	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4fb813c2 // fmla v2.4s, v30.4s, v24.s[1]
@@ -6033,7 +6034,7 @@ label3:
 	WORD $0x4fbb13ef // fmla v15.4s, v31.4s, v27.s[1]
 	WORD $0x4fbc13f3 // fmla v19.4s, v31.4s, v28.s[1]
 	WORD $0x4fbd13f7 // fmla v23.4s, v31.4s, v29.s[1]
-	FMOVQ 64(R10), F30
+	FMOVQ 64(R13), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4f981be0 // fmla v0.4s, v31.4s, v24.s[2]
@@ -6048,7 +6049,7 @@ label3:
 	WORD $0x4f9b1bcd // fmla v13.4s, v30.4s, v27.s[2]
 	WORD $0x4f9c1bd1 // fmla v17.4s, v30.4s, v28.s[2]
 	WORD $0x4f9d1bd5 // fmla v21.4s, v30.4s, v29.s[2]
-	FMOVQ 80(R10), F31
+	FMOVQ 80(R13), F31
 	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4f981bc2 // fmla v2.4s, v30.4s, v24.s[2]
@@ -6063,7 +6064,7 @@ label3:
 	WORD $0x4f9b1bef // fmla v15.4s, v31.4s, v27.s[2]
 	WORD $0x4f9c1bf3 // fmla v19.4s, v31.4s, v28.s[2]
 	WORD $0x4f9d1bf7 // fmla v23.4s, v31.4s, v29.s[2]
-	FMOVQ 96(R10), F30
+	FMOVQ 96(R13), F30
 	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
 	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
 	WORD $0x4fb81be0 // fmla v0.4s, v31.4s, v24.s[3]
@@ -6078,7 +6079,7 @@ label3:
 	WORD $0x4fbb1bcd // fmla v13.4s, v30.4s, v27.s[3]
 	WORD $0x4fbc1bd1 // fmla v17.4s, v30.4s, v28.s[3]
 	WORD $0x4fbd1bd5 // fmla v21.4s, v30.4s, v29.s[3]
-	FMOVQ 112(R10), F31
+	FMOVQ 112(R13), F31
 	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
 	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
 	WORD $0x4fb81bc2 // fmla v2.4s, v30.4s, v24.s[3]
@@ -6093,34 +6094,35 @@ label3:
 	WORD $0x4fbb1bef // fmla v15.4s, v31.4s, v27.s[3]
 	WORD $0x4fbc1bf3 // fmla v19.4s, v31.4s, v28.s[3]
 	WORD $0x4fbd1bf7 // fmla v23.4s, v31.4s, v29.s[3]
-	ADD $16, R0
 	ADD $16, R2
-	ADD $16, R3
 	ADD $16, R4
 	ADD $16, R5
 	ADD $16, R6
-	ADD $128, R10
-	SUB $1, R12
-	CBNZ R12, label3
-	SUBS $16, R9
+	ADD $16, R7
+	ADD $16, R8
+	ADD $128, R13
+	SUB $1, R15
+	CBNZ R15, label3
+	SUBS $16, R12
 	BGE label1
 label2:
-	ADD $16, R9
-	CBZ R9, label4
-	LDP (R7), (R10, R11)
-	ADD R8, R10
-	ADD R8, R11
-	ADD $8, R7
-	SUBS $1, R9
+	ADD $16, R12
+	CBZ R12, label4
+	MOVD (R9), R13
+	MOVD (R9)(R10<<3), R14
+	ADD R11, R13
+	ADD R11, R14
+	ADD $8, R9
+	SUBS $1, R12
 	BLT label6
 label5:
-	FMOVS 0(R0), F30
-	FMOVS 0(R2), F31
-	FMOVS 0(R3), F24
-	FMOVS 0(R4), F25
-	FMOVS 0(R5), F26
-	FMOVS 0(R6), F27
-	FMOVQ 0(R10), F28
+	FMOVS 0(R2), F30
+	FMOVS 0(R4), F31
+	FMOVS 0(R5), F24
+	FMOVS 0(R6), F25
+	FMOVS 0(R7), F26
+	FMOVS 0(R8), F27
+	FMOVQ 0(R13), F28
 	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
 	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
 	WORD $0x4f9e13a0 // fmla v0.4s, v29.4s, v30.s[0]
@@ -6135,7 +6137,7 @@ label5:
 	WORD $0x4f99138d // fmla v13.4s, v28.4s, v25.s[0]
 	WORD $0x4f9a1391 // fmla v17.4s, v28.4s, v26.s[0]
 	WORD $0x4f9b1395 // fmla v21.4s, v28.4s, v27.s[0]
-	FMOVQ 16(R10), F29
+	FMOVQ 16(R13), F29
 	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
 	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
 	WORD $0x4f9e1382 // fmla v2.4s, v28.4s, v30.s[0]
@@ -6150,38 +6152,38 @@ label5:
 	WORD $0x4f9913af // fmla v15.4s, v29.4s, v25.s[0]
 	WORD $0x4f9a13b3 // fmla v19.4s, v29.4s, v26.s[0]
 	WORD $0x4f9b13b7 // fmla v23.4s, v29.4s, v27.s[0]
-	ADD $4, R0
 	ADD $4, R2
-	ADD $4, R3
 	ADD $4, R4
 	ADD $4, R5
 	ADD $4, R6
-	ADD $32, R10
-	SUBS $1, R9
+	ADD $4, R7
+	ADD $4, R8
+	ADD $32, R13
+	SUBS $1, R12
 	BGE label5
 label6:
-	ADD $1, R9
+	ADD $1, R12
 label4:
-	MOVD c+0(FP), R13
-	MOVD cStride+8(FP), R14
-	FSTPQ (F0, F1), 0(R13)
-	FSTPQ (F2, F3), 32(R13)
-	ADD R14<<2, R13
-	FSTPQ (F4, F5), 0(R13)
-	FSTPQ (F6, F7), 32(R13)
-	ADD R14<<2, R13
-	FSTPQ (F8, F9), 0(R13)
-	FSTPQ (F10, F11), 32(R13)
-	ADD R14<<2, R13
-	FSTPQ (F12, F13), 0(R13)
-	FSTPQ (F14, F15), 32(R13)
-	ADD R14<<2, R13
-	FSTPQ (F16, F17), 0(R13)
-	FSTPQ (F18, F19), 32(R13)
-	ADD R14<<2, R13
-	FSTPQ (F20, F21), 0(R13)
-	FSTPQ (F22, F23), 32(R13)
-	ADD R14<<2, R13
+	MOVD c+0(FP), R16
+	MOVD cStride+8(FP), R17
+	FSTPQ (F0, F1), 0(R16)
+	FSTPQ (F2, F3), 32(R16)
+	ADD R17<<2, R16
+	FSTPQ (F4, F5), 0(R16)
+	FSTPQ (F6, F7), 32(R16)
+	ADD R17<<2, R16
+	FSTPQ (F8, F9), 0(R16)
+	FSTPQ (F10, F11), 32(R16)
+	ADD R17<<2, R16
+	FSTPQ (F12, F13), 0(R16)
+	FSTPQ (F14, F15), 32(R16)
+	ADD R17<<2, R16
+	FSTPQ (F16, F17), 0(R16)
+	FSTPQ (F18, F19), 32(R16)
+	ADD R17<<2, R16
+	FSTPQ (F20, F21), 0(R16)
+	FSTPQ (F22, F23), 32(R16)
+	ADD R17<<2, R16
 	RET
 
 TEXT ·quantiseQ8_0(SB), NOSPLIT, $0-24

@@ -78,25 +78,24 @@ func (b *block) accumulate(sums *[panelColumns]float32, a []float32) {
 	}
 }
 
-// tileGo computes a tile of one panel, from the blocks that locate finds.
+// tileGo continues the chains of a tile of one panel, with the blocks that locate finds.
 func tileGo(dtype kernels.DType, rows int, c *float32, cStride int, a *float32, aStride, depth int, locate func(k int) unsafe.Pointer) {
 	out, in := unsafe.Slice(c, (rows-1)*cStride+panelColumns), unsafe.Slice(a, (rows-1)*aStride+depth)
 	var b block
-	var sums [tileRows][panelColumns]float32
 	for k := 0; k < depth; k += len(b) {
 		n := min(len(b), depth-k)
 		b.widen(dtype, unsafe.Slice((*byte)(locate(k)), n*panelColumns*dtype.Size()))
 		for r := range rows {
-			b.accumulate(&sums[r], in[r*aStride+k:][:n])
+			b.accumulate((*[panelColumns]float32)(out[r*cStride:]), in[r*aStride+k:][:n])
 		}
-	}
-	for r := range rows {
-		copy(out[r*cStride:], sums[r][:])
 	}
 }
 
 func productGo(dtype kernels.DType, rows int) productFunc {
 	return func(c *float32, cStride int, a *float32, aStride int, panels *[groupPanels]*byte, depth int, _ *[groupPanels]*byte, _ int) {
+		for r := range rows {
+			clear(unsafe.Slice(c, r*cStride+panelColumns)[r*cStride:])
+		}
 		tileGo(dtype, rows, c, cStride, a, aStride, depth, func(k int) unsafe.Pointer {
 			return unsafe.Add(unsafe.Pointer(panels[0]), k*panelColumns*dtype.Size())
 		})
@@ -104,7 +103,7 @@ func productGo(dtype kernels.DType, rows int) productFunc {
 }
 
 func weighGo(rows int) weighFunc {
-	return func(c *float32, cStride int, a *float32, aStride int, pages **byte, offset, keys int) {
+	return func(c *float32, cStride int, a *float32, aStride int, pages **byte, _, offset, keys int) {
 		table := unsafe.Slice(pages, ceilDiv(keys, kernels.PageSize))
 		tileGo(kernels.F16, rows, c, cStride, a, aStride, keys, func(k int) unsafe.Pointer {
 			return unsafe.Add(unsafe.Pointer(table[k/kernels.PageSize]), offset)

@@ -23,7 +23,8 @@ type runner struct {
 	turns      grid // for each row, its cosines and then its sines
 	hidden     grid // the rows whose logits are being computed
 	logits     grid
-	records    []byte    // the quantised inputs of a product
+	records    []byte    // the quantised or rounded inputs of a product
+	rounded    grid      // those, if rounded
 	scratch    []scratch // for each thread
 
 	step    *kernels.Step
@@ -51,14 +52,17 @@ func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *aren
 	headInputs, recordBytes, wideBytes := 0, 0, 0
 	for i := range layout.Matrices {
 		w := &layout.Matrices[i]
-		r.matrices = append(r.matrices, newMatrix(w, a))
+		output := w.Rows() == layout.Vocabulary
+		r.matrices = append(r.matrices, newMatrix(d.isa, w, output, a))
 		for _, m := range r.matrices[i] {
 			if k := &d.isa.integer[m.dtype]; m.layout != nil {
 				runs := m.depth / m.layout.Run
 				recordBytes, wideBytes = max(recordBytes, runs*k.recordBytes), max(wideBytes, runs*k.wideBytes)
+			} else if m.paired {
+				recordBytes = max(recordBytes, 2*roundUp(m.depth, groupColumns)+lineBytes)
 			}
 		}
-		if w.Rows() == layout.Vocabulary {
+		if output {
 			headInputs = max(headInputs, w.Inputs)
 		}
 	}
@@ -74,6 +78,7 @@ func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *aren
 	r.hidden = a.grid(min(limits.Rows, logitRows), headInputs)
 	r.logits = a.grid(min(limits.Rows, logitRows), layout.Vocabulary)
 	r.records = a.bytes(roundUp(limits.Rows, tileRows) * recordBytes)
+	r.rounded.data = view[float32](r.records)
 	r.plan.partials = newPartials(a, sharedPartials, r.shape.HeadSize)
 	for range d.pool.threads {
 		r.scratch = append(r.scratch, scratch{

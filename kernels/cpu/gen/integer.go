@@ -169,11 +169,13 @@ func (p packedRun) offsets(half int) reg.VecVirtual {
 	return v
 }
 
-// eachPackedRun emits body for each run of the arguments packed and blocks.
-func (s *scheme) eachPackedRun(body func(packedRun)) {
-	block, factors, lines, left := argument("packed"), GP64(), GP64(), GP64()
-	p := packedRun{s, Mem{Base: block}, Mem{Base: block}, Mem{Base: block}, s.lowBits()}
+// eachPackedRun emits, for each of the argument blocks from block on, header and
+// then body for each of its runs.
+func (s *scheme) eachPackedRun(block reg.Register, header func(), body func(packedRun)) {
+	factors, lines, left := GP64(), GP64(), GP64()
+	p := packedRun{scheme: s, block: Mem{Base: block}, factors: Mem{Base: block}, lines: Mem{Base: block}}
 	countDown("block", argument("blocks"), 1, func(int) {
+		header()
 		if s.Runs == 1 {
 			body(p)
 		} else {
@@ -188,6 +190,14 @@ func (s *scheme) eachPackedRun(body func(packedRun)) {
 			})
 		}
 		ADDQ(U32(s.BlockBytes), block)
+	})
+}
+
+func (s *scheme) eachPackedRun256(body func(packedRun)) {
+	block, lowBits := argument("packed"), s.lowBits()
+	s.eachPackedRun(block, func() {}, func(p packedRun) {
+		p.lowBits = lowBits
+		body(p)
 	})
 }
 
@@ -276,7 +286,7 @@ func (s *scheme) direct(rows int) {
 	function(fmt.Sprintf("direct%sx%d", s.name, rows), "func(c *float32, records, packed *byte, panelStride, blocks int)")
 	c, sums := clearSums(rows, directPanels)
 	records, stride, ahead, offset, left := argument("records"), argument("panelStride"), argument("packed"), GP64(), GP64()
-	s.eachPackedRun(func(p packedRun) {
+	s.eachPackedRun256(func(p packedRun) {
 		for _, at := range []*Mem{&p.block, &p.factors, &p.lines} {
 			at.Index, at.Scale = offset, 1
 		}
@@ -301,7 +311,7 @@ func (s *scheme) direct(rows int) {
 func (s *scheme) widen() {
 	function("widen"+s.name, "func(wide, packed *byte, blocks int)")
 	wide := Mem{Base: argument("wide")}
-	s.eachPackedRun(func(p packedRun) {
+	s.eachPackedRun256(func(p packedRun) {
 		for half := range 2 {
 			if VMOVUPS(p.scales(half), wide.Offset(half*vectorBytes)); s.Mins {
 				VMOVUPS(p.offsets(half), wide.Offset(lineBytes+half*vectorBytes))

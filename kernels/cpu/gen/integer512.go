@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
@@ -70,35 +71,61 @@ func (w wideRun512) levels(step int) reg.VecVirtual {
 func (w wideRun512) scales() reg.VecVirtual  { return fresh(VMOVUPS, w.at) }
 func (w wideRun512) offsets() reg.VecVirtual { return fresh(VMOVUPS, w.at.Offset(lineBytes)) }
 
-type packedRun512 packedRun
+// packedRun512 has in registers all that it uses more than once.
+type packedRun512 struct {
+	packedRun
+	masks           map[uint8]reg.VecVirtual
+	scale, minScale reg.VecVirtual // the block's
+	loaded          map[int]reg.VecVirtual
+}
 
-func (p packedRun512) levels(step int) (v reg.VecVirtual) {
+// eachPackedRun512 emits body for each run of the argument blocks, from block on.
+func (s vnni) eachPackedRun512(block reg.Register, body func(*packedRun512)) {
+	p := &packedRun512{masks: map[uint8]reg.VecVirtual{}, loaded: map[int]reg.VecVirtual{}}
+	for _, f := range slices.Concat(s.Fields...) {
+		if f.Bits < 8 && p.masks[f.Mask()] == nil {
+			p.masks[f.Mask()] = fresh(VPBROADCASTD, constant(uint32(f.Mask())*0x01010101))
+		}
+	}
+	s.eachPackedRun(block, func() {
+		if p.scale = fresh(VCVTPH2PS, Mem{Base: block}); s.Mins {
+			p.minScale = fresh(VCVTPH2PS, Mem{Base: block, Disp: s.MinScales})
+		}
+	}, func(run packedRun) {
+		p.packedRun = run
+		body(p)
+	})
+}
+
+func (p *packedRun512) levels(step int) (v reg.VecVirtual) {
 	const orMasked = 0xf8 // the truth table of a | b&c
 	for i, f := range p.Fields[step] {
-		bits, mask := fresh(VMOVDQU32, p.lines.Offset(p.Levels+f.Line*panel.LineBytes)), uint32(f.Mask())*0x01010101
+		if p.loaded[f.Line] == nil {
+			p.loaded[f.Line] = fresh(VMOVDQU32, p.lines.Offset(p.Levels+f.Line*panel.LineBytes))
+		}
+		bits := p.loaded[f.Line]
 		if f.From > f.To {
-			VPSRLD(U8(f.From-f.To), bits, bits)
+			bits = fresh(VPSRLD, U8(f.From-f.To), bits)
 		}
 		if i > 0 {
-			VPTERNLOGD_BCST(U8(orMasked), constant(mask), bits, v)
+			VPTERNLOGD(U8(orMasked), p.masks[f.Mask()], bits, v)
 		} else if v = bits; f.Bits < 8 {
-			VPANDD_BCST(constant(mask), v, v)
+			v = fresh(VPANDD, p.masks[f.Mask()], bits)
 		}
 	}
 	return v
 }
 
-// times returns the block's f16 factors, times the run's own.
-func (p packedRun512) times(inBlock, inRun int) reg.VecVirtual {
-	v := fresh(VCVTPH2PS, p.block.Offset(inBlock))
-	if p.Runs > 1 {
-		VMULPS(fresh(VCVTDQ2PS, fresh(VPMOVSXBD, p.factors.Offset(inRun))), v, v)
+// times returns the block's factors, times the run's own.
+func (p *packedRun512) times(factors reg.VecVirtual, inRun int) reg.VecVirtual {
+	if p.Runs == 1 {
+		return factors
 	}
-	return v
+	return fresh(VMULPS, fresh(VCVTDQ2PS, fresh(VPMOVSXBD, p.factors.Offset(inRun))), factors)
 }
 
-func (p packedRun512) scales() reg.VecVirtual  { return p.times(0, p.RunScales) }
-func (p packedRun512) offsets() reg.VecVirtual { return p.times(p.MinScales, p.RunMins) }
+func (p *packedRun512) scales() reg.VecVirtual  { return p.times(p.scale, p.RunScales) }
+func (p *packedRun512) offsets() reg.VecVirtual { return p.times(p.minScale, p.RunMins) }
 
 // terms emits one run of some panels, and gives sum each row's term for each, which
 // has yet to be multiplied by the inputs' scale.
@@ -143,34 +170,27 @@ func output(c reg.Register, row, panel int) Mem {
 	return Mem{Base: c, Disp: (row*directPanels + panel) * lineBytes}
 }
 
+// direct takes one panel after another, which for these kernels lie end to end. On
+// Zen 4 the processor's own prefetching of that stream beats any of ours.
 func (s vnni) direct(rows int) {
 	function(fmt.Sprintf("direct512%sx%d", s.name, rows), "func(c *float32, records, packed *byte, panelStride, blocks int)")
-	c, zero := argument("c"), zeroed512()
-	for i := range rows * directPanels {
-		VMOVUPS(zero, output(c, 0, i))
-	}
-	records, stride, ahead, offset, left := argument("records"), argument("panelStride"), argument("packed"), GP64(), GP64()
-	s.eachPackedRun(func(p packedRun) {
-		for _, at := range []*Mem{&p.block, &p.factors, &p.lines} {
-			at.Index, at.Scale = offset, 1
+	c, block, panels := argument("c"), argument("packed"), GP64()
+	MOVQ(U32(directPanels), panels)
+	countDown("panel", panels, 1, func(int) {
+		records, sums := argument("records"), make([]reg.VecVirtual, rows)
+		for row := range sums {
+			sums[row] = zeroed512()
 		}
-		XORQ(offset, offset)
-		MOVQ(U32(directPanels), left)
-		countDown("panel", left, 1, func(int) {
-			s.prefetchRun(func(line int) {
-				PREFETCHT0(Mem{Base: ahead, Index: offset, Scale: 1, Disp: directAhead + s.Levels/2 + line*lineBytes})
+		s.eachPackedRun512(block, func(p *packedRun512) {
+			s.terms([]run512{p}, Mem{Base: records}, rows, func(row, _ int, term reg.VecVirtual, scale Mem) {
+				VFMADD231PS_BCST(scale, term, sums[row])
 			})
-			s.terms([]run512{packedRun512(p)}, Mem{Base: records}, rows, func(row, _ int, term reg.VecVirtual, scale Mem) {
-				sum := fresh(VMOVUPS, output(c, row, 0))
-				VFMADD231PS_BCST(scale, term, sum)
-				VMOVUPS(sum, output(c, row, 0))
-			})
-			ADDQ(stride, offset)
-			ADDQ(U8(lineBytes), c)
+			ADDQ(U32(maxRows*s.recordBytes), records)
 		})
-		SUBQ(U32(directPanels*lineBytes), c)
-		ADDQ(U32(s.BlockBytes/s.Runs), ahead)
-		ADDQ(U32(maxRows*s.recordBytes), records)
+		for row, sum := range sums {
+			VMOVUPS(sum, output(c, row, 0))
+		}
+		ADDQ(U8(lineBytes), c)
 	})
 	done()
 }
@@ -178,8 +198,7 @@ func (s vnni) direct(rows int) {
 func (s vnni) widen() {
 	function("widen512"+s.name, "func(wide, packed *byte, blocks int)")
 	wide := Mem{Base: argument("wide")}
-	s.eachPackedRun(func(run packedRun) {
-		p := packedRun512(run)
+	s.eachPackedRun512(argument("packed"), func(p *packedRun512) {
 		if VMOVUPS(p.scales(), wide); s.Mins {
 			VMOVUPS(p.offsets(), wide.Offset(lineBytes))
 		}

@@ -126,16 +126,19 @@ func (t *tile) advance(k int) {
 	}
 }
 
-// store writes the sums to the arguments c and cStride.
-func (t *tile) store() {
+// eachSum gives move each of a tile's sums, and its place in the arguments c and cStride.
+func eachSum[V reg.Register](tile [][]V, move func(sum reg.Register, at Mem)) {
 	c, stride := argument("c"), argument("cStride")
-	for _, sums := range t.sums {
+	for _, sums := range tile {
 		for i, sum := range sums {
-			VMOVUPS(sum, Mem{Base: c, Disp: i * vectorBytes})
+			move(sum, Mem{Base: c, Disp: i * int(sum.Size())})
 		}
 		LEAQ(Mem{Base: c, Index: stride, Scale: 4}, c)
 	}
 }
+
+func loadSum(sum reg.Register, at Mem)  { VMOVUPS(at, sum) }
+func storeSum(sum reg.Register, at Mem) { VMOVUPS(sum, at) }
 
 // countDown emits body(n) for as long as count has n left, taking n each time.
 func countDown(name string, count reg.Register, n int, body func(n int)) {
@@ -195,8 +198,22 @@ func product(f format, rows int) {
 	countDown("prefetching", depth, unroll/2, body(true))
 	countDown("unrolled", depth, unroll, body(false))
 	countDown("single", depth, 1, body(false))
-	t.store()
+	eachSum(t.sums, storeSum)
 	done()
+}
+
+// pageTurner returns what emits the move of values to the next of the argument
+// pages, and of next to the one to prefetch.
+func pageTurner() (values, next reg.Register, turn func()) {
+	pages, ahead, offset := argument("pages"), argument("ahead"), argument("offset")
+	values, next = GP64(), GP64()
+	return values, next, func() {
+		MOVQ(Mem{Base: pages}, values)
+		MOVQ(Mem{Base: pages, Index: ahead, Scale: 8}, next)
+		ADDQ(offset, values)
+		ADDQ(offset, next)
+		ADDQ(U8(8), pages)
+	}
 }
 
 // weigh emits a tile of attention weights times values. The chain runs over
@@ -204,17 +221,11 @@ func product(f format, rows int) {
 // f16 panel.
 func weigh(rows, panels int) {
 	function(fmt.Sprintf("weigh%dx%d", rows, panels),
-		"func(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)")
+		"func(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)")
 	t := newTile(f16, rows, panels)
-	pages, offset, keys := argument("pages"), argument("offset"), argument("keys")
-	values, next := GP64(), GP64()
-	turnPage := func() {
-		MOVQ(Mem{Base: pages}, values)
-		ADDQ(offset, values)
-		ADDQ(U8(8), pages)
-		MOVQ(Mem{Base: pages}, next)
-		ADDQ(offset, next)
-	}
+	eachSum(t.sums, loadSum)
+	keys := argument("keys")
+	values, next, turnPage := pageTurner()
 	body := func(n int) {
 		for k := range n {
 			for p := range panels {
@@ -236,6 +247,6 @@ func weigh(rows, panels int) {
 	JZ(LabelRef("key_end"))
 	turnPage()
 	countDown("key", keys, 1, body)
-	t.store()
+	eachSum(t.sums, storeSum)
 	done()
 }

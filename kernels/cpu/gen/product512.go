@@ -6,26 +6,56 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
-
-	"github.com/stoic-llm/stoic/kernels"
 )
 
 // With AVX-512 a panel's 16 weights for one k are one vector, and every tile is a
 // whole group wide: six rows by four panels take 24 sums, four weights and one
 // activation. The chains are those of AVX2's tiles.
+//
+// All prefetching is into the second cache. On Zen 4, requests for the first take
+// the few buffers that loads need, and cost a third of the bandwidth.
 const panels512 = 4
 
-var floatNames = [...]string{kernels.BF16: "BF16", kernels.F16: "F16", kernels.F32: "F32"}
+// format512 is a way of storing one step of a panel's chains.
+type format512 struct {
+	name  string
+	bytes int
+	// widener sets up, and returns what loads the weights.
+	widener     func() func(from Mem, into reg.VecPhysical)
+	multiplyAdd func(weights, activation, sum reg.VecPhysical)
+}
+
+func fused(weights, activation, sum reg.VecPhysical) { VFMADD231PS(weights, activation, sum) }
+
+func loadedBy(instruction func(...Op)) func() func(Mem, reg.VecPhysical) {
+	return func() func(Mem, reg.VecPhysical) {
+		return func(from Mem, into reg.VecPhysical) { instruction(from, into) }
+	}
+}
+
+var (
+	bf16x512 = format512{"BF16", 32, func() func(Mem, reg.VecPhysical) {
+		VMOVUPS(bf16Order(), reg.Z31)
+		return func(from Mem, into reg.VecPhysical) {
+			VBROADCASTI64X4(from, into)
+			VPSHUFB(reg.Z31, into, into)
+		}
+	}, fused}
+	f16x512 = format512{"F16", 32, loadedBy(VCVTPH2PS), fused}
+	f32x512 = format512{"F32", 64, loadedBy(VMOVUPS), fused}
+)
 
 func avx512() {
 	for rows := 1; rows <= maxRows; rows++ {
-		for _, t := range []kernels.DType{kernels.BF16, kernels.F16, kernels.F32} {
-			product512(t, rows)
+		for _, f := range []format512{bf16x512, f16x512, f32x512, pairs} {
+			product512(f, rows)
 		}
 		weigh512(rows, 1)
 		weigh512(rows, panels512)
 	}
 	integerProducts512()
+	roundPairs()
+	transposePairs()
 	maximum512()
 	expSum512()
 	gate512()
@@ -44,7 +74,7 @@ var bf16Shuffle Mem
 
 // bf16Order is the byte shuffle that widens two copies of a bf16 panel's words: the
 // first to their low halves, and the second to their high ones.
-func bf16Order() reg.VecVirtual {
+func bf16Order() Mem {
 	if bf16Shuffle.Base == nil {
 		bf16Shuffle = GLOBL("bf16Order", RODATA|NOPTR)
 		for column := range uint32(panelColumns) {
@@ -52,23 +82,25 @@ func bf16Order() reg.VecVirtual {
 			DATA(4*int(column), U32((low+1)<<24|low<<16|0x8080))
 		}
 	}
-	return fresh(VMOVUPS, bf16Shuffle)
+	return bf16Shuffle
 }
 
+// zmm returns a register by its number, which an instruction that we encode must know.
+func zmm(number int) reg.VecPhysical {
+	return reg.Vector.Lookup(reg.Index(number), reg.S512).(reg.VecPhysical)
+}
+
+// tile512 keeps its sums in the first registers, then its weights, then an activation.
 type tile512 struct {
-	dtype kernels.DType
-	bytes int // of a panel's weights for one k
-	order reg.VecVirtual
+	format512
+	widen func(from Mem, into reg.VecPhysical)
 	rows  []Mem // the next activation of each row
-	sums  [][]reg.VecVirtual
+	sums  [][]reg.VecPhysical
 }
 
 // newTile512 loads the arguments a and aStride, and clears the sums.
-func newTile512(dtype kernels.DType, rows, panels int) *tile512 {
-	t := &tile512{dtype: dtype, bytes: dtype.Bytes(panelColumns), sums: make([][]reg.VecVirtual, rows)}
-	if dtype == kernels.BF16 {
-		t.order = bf16Order()
-	}
+func newTile512(f format512, rows, panels int) *tile512 {
+	t := &tile512{format512: f, widen: f.widener(), sums: make([][]reg.VecPhysical, rows)}
 	// One pointer serves three rows, so that there are fewer to advance.
 	first, stride := argument("a"), argument("aStride")
 	for r := range rows {
@@ -81,34 +113,27 @@ func newTile512(dtype kernels.DType, rows, panels int) *tile512 {
 		if t.rows = append(t.rows, Mem{Base: first}); r%3 > 0 {
 			t.rows[r].Index, t.rows[r].Scale = stride, uint8(r%3*4)
 		}
-		for range panels {
-			t.sums[r] = append(t.sums[r], zeroed512())
+		for p := range panels {
+			sum := zmm(r*panels + p)
+			VPXORD(sum, sum, sum)
+			t.sums[r] = append(t.sums[r], sum)
 		}
 	}
 	return t
 }
 
-func (t *tile512) weights(from Mem) reg.VecVirtual {
-	switch t.dtype {
-	case kernels.BF16:
-		return fresh(VPSHUFB, t.order, fresh(VBROADCASTI64X4, from))
-	case kernels.F16:
-		return fresh(VCVTPH2PS, from)
-	}
-	return fresh(VMOVUPS, from)
-}
-
 // accumulate takes so many k from each of the panels, and advances the rows.
 func (t *tile512) accumulate(depth int, panels []Mem) {
+	const weights = maxRows * panels512
+	activation := zmm(weights + panels512)
 	for k := range depth {
-		var weights []reg.VecVirtual
-		for _, panel := range panels {
-			weights = append(weights, t.weights(panel.Offset(k*t.bytes)))
+		for p, panel := range panels {
+			t.widen(panel.Offset(k*t.bytes), zmm(weights+p))
 		}
 		for r, row := range t.rows {
-			activation := fresh(VBROADCASTSS, row.Offset(4*k))
-			for p, w := range weights {
-				VFMADD231PS(w, activation, t.sums[r][p])
+			VBROADCASTSS(row.Offset(4*k), activation)
+			for p, sum := range t.sums[r] {
+				t.multiplyAdd(zmm(weights+p), activation, sum)
 			}
 		}
 	}
@@ -117,21 +142,10 @@ func (t *tile512) accumulate(depth int, panels []Mem) {
 	}
 }
 
-// store writes the sums to the arguments c and cStride.
-func (t *tile512) store() {
-	c, stride := argument("c"), argument("cStride")
-	for _, sums := range t.sums {
-		for p, sum := range sums {
-			VMOVUPS(sum, Mem{Base: c, Disp: p * lineBytes})
-		}
-		LEAQ(Mem{Base: c, Index: stride, Scale: 4}, c)
-	}
-}
-
-func product512(dtype kernels.DType, rows int) {
-	function(fmt.Sprintf("product512%sx%d", floatNames[dtype], rows),
+func product512(f format512, rows int) {
+	function(fmt.Sprintf("product512%sx%d", f.name, rows),
 		"func(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)")
-	t := newTile512(dtype, rows, panels512)
+	t := newTile512(f, rows, panels512)
 	pointers := func(name string) (at []Mem) {
 		table := argument(name)
 		for p := range panels512 {
@@ -147,17 +161,12 @@ func product512(dtype kernels.DType, rows int) {
 			ADDQ(U32(n*t.bytes), panel.Base)
 		}
 	}
-	// What a tall tile asks for may be far ahead, and must not crowd out the rows.
-	prefetch := PREFETCHT0
-	if rows == maxRows {
-		prefetch = PREFETCHT1
-	}
 	countDown("unrolled", depth, 4, func(n int) {
 		TESTQ(nextStep, nextStep)
 		JZ(LabelRef("prefetched"))
 		for range n * t.bytes / lineBytes {
 			for _, at := range next {
-				prefetch(at)
+				PREFETCHT1(at)
 				ADDQ(nextStep, at.Base)
 			}
 		}
@@ -165,25 +174,20 @@ func product512(dtype kernels.DType, rows int) {
 		step(n)
 	})
 	countDown("single", depth, 1, step)
-	t.store()
+	eachSum(t.sums, storeSum)
 	done()
 }
 
 func weigh512(rows, width int) {
 	function(fmt.Sprintf("weigh512x%dx%d", rows, width),
-		"func(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)")
-	t := newTile512(kernels.F16, rows, width)
-	pages, offset, keys, values, next, left := argument("pages"), argument("offset"), argument("keys"), GP64(), GP64(), GP64()
+		"func(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)")
+	t := newTile512(f16x512, rows, width)
+	eachSum(t.sums, loadSum)
+	keys, left := argument("keys"), GP64()
+	values, next, turnPage := pageTurner()
 	var panels []Mem
 	for p := range width {
 		panels = append(panels, Mem{Base: values, Disp: p * pageSize * t.bytes})
-	}
-	turnPage := func() {
-		MOVQ(Mem{Base: pages}, values)
-		ADDQ(offset, values)
-		ADDQ(U8(8), pages)
-		MOVQ(Mem{Base: pages}, next)
-		ADDQ(offset, next)
 	}
 	step := func(n int) {
 		t.accumulate(n, panels)
@@ -194,7 +198,7 @@ func weigh512(rows, width int) {
 		MOVQ(U32(pageSize), left)
 		countDown("keys", left, 4, func(n int) {
 			for at := 0; at < width*n*t.bytes; at += lineBytes {
-				PREFETCHT0(Mem{Base: next, Disp: at})
+				PREFETCHT1(Mem{Base: next, Disp: at})
 			}
 			ADDQ(U32(width*n*t.bytes), next)
 			step(n)
@@ -204,6 +208,6 @@ func weigh512(rows, width int) {
 	JZ(LabelRef("key_end"))
 	turnPage()
 	countDown("key", keys, 1, step)
-	t.store()
+	eachSum(t.sums, storeSum)
 	done()
 }

@@ -41,15 +41,15 @@ type tile struct {
 	sums  [][]vector
 }
 
-// newTile loads the arguments a and aStride, and clears the sums.
-func newTile(dtype kernels.DType, rows, panels int) *tile {
+// newTile loads the arguments a and aStride. It has start make each row's sums.
+func newTile(dtype kernels.DType, rows int, start func() []vector) *tile {
 	t, stride := &tile{dtype: dtype, bytes: dtype.Bytes(panel.Columns), rows: []scalar{argument("a")}}, argument("aStride")
 	for r := range rows {
 		if r > 0 {
 			t.rows = append(t.rows, newScalar())
 			emit("ADD %v<<2, %v, %v", stride, t.rows[r-1], t.rows[r])
 		}
-		t.sums = append(t.sums, several(panels*panelVectors, zeroed))
+		t.sums = append(t.sums, start())
 	}
 	return t
 }
@@ -115,7 +115,7 @@ func inColumnOrder(slots []vector) []vector {
 func product(dtype kernels.DType, rows int) {
 	function(fmt.Sprintf("product%sx%d", floatNames[dtype], rows),
 		"func(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)", func() {
-			t := newTile(dtype, rows, tilePanels[rows])
+			t := newTile(dtype, rows, func() []vector { return several(tilePanels[rows]*panelVectors, zeroed) })
 			panelTable, nextTable, depth, nextStep := argument("panels"), argument("next"), argument("depth"), argument("nextStep")
 			var panels []memory
 			var next []scalar
@@ -152,16 +152,22 @@ func product(dtype kernels.DType, rows int) {
 // weigh emits a tile of attention weights times values, page after page.
 func weigh(rows, width int) {
 	function(fmt.Sprintf("weigh%dx%d", rows, width),
-		"func(c *float32, cStride int, a *float32, aStride int, pages **byte, offset int, keys int)", func() {
-			t := newTile(kernels.F16, rows, width)
-			pages, offset, keys := argument("pages"), argument("offset"), argument("keys")
+		"func(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)", func() {
+			c, cStride := argument("c"), argument("cStride")
+			t := newTile(kernels.F16, rows, func() []vector {
+				sums := load(c.at(0), width*panelVectors)
+				emit("ADD %v<<2, %v", cStride, c)
+				return sums
+			})
+			pages, ahead, offset, keys := argument("pages"), argument("ahead"), argument("offset"), argument("keys")
 			values, next := newScalar(), newScalar()
 			var panels []memory
 			for p := range width {
 				panels = append(panels, values.at(p*kernels.PageSize*t.bytes))
 			}
 			turnPage := func() {
-				emit("LDP (%v), (%v, %v)", pages, values, next)
+				emit("MOVD (%v), %v", pages, values)
+				emit("MOVD (%v)(%v<<3), %v", pages, ahead, next)
 				advanceBy(offset, values, next)
 				advance(8, pages)
 			}
