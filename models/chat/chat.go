@@ -199,7 +199,7 @@ func (t *Template) variables(messages []Message, opts Options) (map[string]jinja
 	if t.habits.singleCalls {
 		messages = oneCallPerTurn(messages)
 	}
-	turns := make([]jinja.Value, len(messages))
+	turns, values := make([]jinja.Value, len(messages)), &converter{guard: t.guard}
 	for i, message := range messages {
 		if message.Role == "developer" && !t.developer {
 			message.Role = "system"
@@ -215,11 +215,11 @@ func (t *Template) variables(messages []Message, opts Options) (map[string]jinja
 		if message.Name != "" {
 			turn.Set("name", jinja.NewString(t.guard.hide(message.Name)))
 		}
-		if err := t.addToolFields(turn, &message); err != nil {
+		if err := t.addToolFields(turn, &message, values); err != nil {
 			return nil, err
 		}
 	}
-	tools, err := t.tools(opts.Tools)
+	tools, err := values.tools(opts.Tools)
 	if err != nil {
 		return nil, err
 	}
@@ -234,7 +234,7 @@ func (t *Template) variables(messages []Message, opts Options) (map[string]jinja
 		if _, taken := variables[name]; taken || isReserved(name) {
 			return nil, fmt.Errorf("chat_template_kwargs may not set %.60q", name)
 		}
-		value, err := toValue(opts.Args[name], t.guard)
+		value, err := values.convert(opts.Args[name])
 		if err != nil {
 			return nil, fmt.Errorf("chat_template_kwargs: %.60q: %w", name, err)
 		}

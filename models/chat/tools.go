@@ -89,14 +89,14 @@ type wrapped struct {
 	Function any    `json:"function"`
 }
 
-func (t *Template) tools(tools []Tool) (jinja.Value, error) {
+func (c *converter) tools(tools []Tool) (jinja.Value, error) {
 	if len(tools) == 0 {
 		return jinja.None(), nil
 	}
 	items := make([]jinja.Value, len(tools))
 	for i, tool := range tools {
 		var err error
-		if items[i], err = toValue(wrapped{Type: "function", Function: tool}, t.guard); err != nil {
+		if items[i], err = c.convert(wrapped{Type: "function", Function: tool}); err != nil {
 			return jinja.None(), fmt.Errorf("tools[%d]: %w", i, err)
 		}
 	}
@@ -104,7 +104,7 @@ func (t *Template) tools(tools []Tool) (jinja.Value, error) {
 }
 
 // addToolFields sets only what a message has: templates test whether a key is there.
-func (t *Template) addToolFields(turn *jinja.Dict, message *Message) error {
+func (t *Template) addToolFields(turn *jinja.Dict, message *Message, values *converter) error {
 	if message.Reasoning != "" {
 		reasoning := jinja.NewString(t.guard.hide(message.Reasoning))
 		turn.Set("reasoning_content", reasoning)
@@ -115,7 +115,7 @@ func (t *Template) addToolFields(turn *jinja.Dict, message *Message) error {
 	}
 	var calls []jinja.Value
 	for _, call := range message.Calls {
-		value, err := toValue(wrapped{ID: "-", Type: "function", Function: call}, t.guard)
+		value, err := values.convert(wrapped{ID: "-", Type: "function", Function: call})
 		if err != nil {
 			return fmt.Errorf("the call of %.60q: %w", call.Name, err)
 		}

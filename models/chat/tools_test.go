@@ -3,6 +3,7 @@ package chat
 import (
 	"encoding/json"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -91,6 +92,13 @@ func TestSpecialTokensInToolsCallsAndReasoningStayText(t *testing.T) {
 		Options{Tools: []Tool{{end, end, object}}})
 	assert.Empty(t, special)
 	assert.Equal(t, 12, strings.Count(text, end), text)
+}
+
+func TestToolsThatIndentingWouldSwellAreRefused(t *testing.T) {
+	template := parse(t, "{{ tools|tojson(indent=4) }}{{ messages }}", load(t, tinyFolder("qwen")).tokenizer)
+	deep := json.RawMessage(strings.Repeat("[", 100) + "0" + strings.Repeat(",0", 1000) + strings.Repeat("]", 100))
+	_, err := template.render(user("Go."), Options{Tools: slices.Repeat([]Tool{{Name: "f", Parameters: deep}}, 50)})
+	assert.ErrorContains(t, err, "too many values")
 }
 
 func TestATemplateNamedToolUseServesRequestsWithTools(t *testing.T) {

@@ -18,24 +18,39 @@ import (
 
 var errTooDeep = fmt.Errorf("a value is nested more than %d deep", maxDepth)
 
-// toValue converts a request's value by way of JSON, and hides its strings and keys.
-func toValue(value any, g *guard) (jinja.Value, error) {
+// maxLevels bounds the sum of the depths of a request's values. A template that indents
+// them writes a few bytes for each level, however few the request took.
+const maxLevels = 4 << 20
+
+var errTooMany = errors.New("tools, calls and chat_template_kwargs hold too many values, too deeply nested; send fewer")
+
+// converter makes the values of one request.
+type converter struct {
+	guard  *guard
+	levels int
+}
+
+// convert goes by way of JSON, and hides strings and keys.
+func (c *converter) convert(value any) (jinja.Value, error) {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return jinja.None(), err
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
-	return readValue(decoder, g, 0)
+	return c.read(decoder, 0)
 }
 
-func readValue(decoder *json.Decoder, g *guard, depth int) (jinja.Value, error) {
+func (c *converter) read(decoder *json.Decoder, depth int) (jinja.Value, error) {
 	if depth > maxDepth {
 		return jinja.None(), errTooDeep
 	}
+	if c.levels += depth; c.levels > maxLevels {
+		return jinja.None(), errTooMany
+	}
 	next, err := decoder.Token()
 	if text, ok := next.(string); ok {
-		return jinja.NewString(g.hide(text)), nil
+		return jinja.NewString(c.guard.hide(text)), nil
 	}
 	opener, ok := next.(json.Delim)
 	if !ok {
@@ -43,7 +58,7 @@ func readValue(decoder *json.Decoder, g *guard, depth int) (jinja.Value, error) 
 	}
 	var items []jinja.Value // of an object, keys and values in turn
 	for decoder.More() {
-		item, err := readValue(decoder, g, depth+1)
+		item, err := c.read(decoder, depth+1)
 		if err != nil {
 			return item, err
 		}
