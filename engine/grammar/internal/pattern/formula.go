@@ -216,6 +216,11 @@ func (b *builder) enter(start int32, atStart bool) int32 {
 	if b.open[start] { // a loop that has taken no character
 		return never
 	}
+	const maxChain = 1000 // of assertions with no character between; each takes a stack frame
+	if len(b.open) == maxChain {
+		*b.budget = -1
+		return never
+	}
 	b.open[start] = true
 	defer delete(b.open, start)
 	var parts []int32

@@ -14,7 +14,7 @@ func (c *compiler) expand(n *node) []conjunction {
 		return alternatives
 	}
 	if c.expanding[n] {
-		c.failf(`"$ref" leads from %.300q back to it, without passing through an object or array`, n.source.path())
+		c.failf(`"$ref" leads from %.300q back to it, without passing through an object or array`, n.source)
 		return nil
 	}
 	c.expanding[n] = true
@@ -96,8 +96,8 @@ func (c *compiler) separate(keyword *element, groups [][]conjunction) {
 				}
 				shared := c.overlap(a.outline, b.outline).types
 				if a.branch != branch && shared != 0 && (shared != typeObject || !c.tag(a.nodes, b.nodes)) {
-					c.fail(keyword.refuse("cannot be enforced, since a value may match both branch %d and branch %d; "+
-						`tell them apart by type or by a constant property, or use "anyOf"`, a.branch, branch))
+					c.refuse(keyword, "cannot be enforced, since a value may match both branch %d and branch %d; "+
+						`tell them apart by type or by a constant property, or use "anyOf"`, a.branch, branch)
 					return
 				}
 			}

@@ -23,17 +23,17 @@ type element struct {
 func (e *element) isObject() bool { return e.token == json.Delim('{') }
 func (e *element) isArray() bool  { return e.token == json.Delim('[') }
 
-// path is a JSON pointer, as $ref spells it.
-func (e *element) path() string {
+// String is the element's path: a JSON pointer, as $ref spells it.
+func (e *element) String() string {
 	if e.parent == nil {
 		return "#"
 	}
-	return e.parent.path() + "/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(e.name)
+	return e.parent.String() + "/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(e.name)
 }
 
 // refuse describes what is wrong with a keyword, given its value.
 func (e *element) refuse(format string, args ...any) error {
-	return fmt.Errorf("%q at %.300q %s", e.name, e.parent.path(), fmt.Sprintf(format, args...))
+	return fmt.Errorf("%q at %.300q %s", e.name, e.parent, fmt.Sprintf(format, args...))
 }
 
 // find follows a reference within the document, or returns nil.
@@ -75,7 +75,7 @@ func (e *element) read(decoder *json.Decoder, depth int) (err error) {
 		return err
 	}
 	if depth > maxDepth {
-		return fmt.Errorf("the schema's depth is past the limit of %d objects and arrays, at %.300q", maxDepth, e.path())
+		return fmt.Errorf("the schema's depth is past the limit of %d objects and arrays, at %.300q", maxDepth, e)
 	}
 	if e.isObject() {
 		e.members = map[string]*element{}

@@ -76,6 +76,6 @@ func (c *compiler) readFormat(n *node, k *element) {
 		}
 	// Zod names formats of its own beside the patterns that define them.
 	case !hints[name] && k.parent.members["pattern"] == nil && k.parent.members["allOf"] == nil:
-		c.fail(k.refuse("is %.100q, which cannot be enforced; give a pattern", name))
+		c.refuse(k, "is %.100q, which cannot be enforced; give a pattern", name)
 	}
 }

@@ -104,7 +104,7 @@ func (c *compiler) automaton(expressions []expression) *pattern.Automaton {
 func (c *compiler) blame(expressions []expression) {
 	for _, e := range slices.Backward(expressions) {
 		if c.budget.Spent() && e.keyword != nil {
-			c.fail(e.keyword.refuse("takes the schema past the limit on compiled size; shorten its counted repeats or minLength"))
+			c.refuse(e.keyword, "takes the schema past the limit on compiled size; shorten its counted repeats or minLength")
 		}
 	}
 	c.spend(0)
@@ -190,8 +190,14 @@ func (c *compiler) object(nodes conjunction) *Object {
 func (c *compiler) keyOtherThan(keys []string) *node {
 	n := c.newNode(c.root)
 	n.types, n.constrains = typeString, true
-	if len(keys) > 0 {
-		n.patterns = []expression{{source: "\xfe" + strings.Join(keys, "\xfe"), parsed: pattern.NoneOf(keys)}}
+	if len(keys) == 0 {
+		return n
 	}
+	const perByte = 32 // each becomes a pattern of its own
+	source := "\xfe" + strings.Join(keys, "\xfe")
+	if c.expressions[source] == nil && c.spend(perByte*len(source)) {
+		c.expressions[source] = pattern.NoneOf(keys)
+	}
+	n.patterns = []expression{{source: source, parsed: c.expressions[source]}}
 	return n
 }

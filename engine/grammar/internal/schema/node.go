@@ -98,7 +98,7 @@ func (c *compiler) parse(e *element) *node {
 	case e.token == false:
 		n.types, n.constrains = 0, true
 	case e.token != true && !e.isObject():
-		c.failf("the schema at %.300q must be an object, true or false", e.path())
+		c.failf("the schema at %.300q must be an object, true or false", e)
 	}
 	for _, keyword := range e.children {
 		if c.err == nil && !c.readApplicator(n, keyword) && c.readAssertion(n, keyword) {
@@ -110,7 +110,7 @@ func (c *compiler) parse(e *element) *node {
 
 func (c *compiler) list(keyword *element, read func(*element) *node) (nodes []*node) {
 	if !keyword.isArray() {
-		c.fail(keyword.refuse("must be an array"))
+		c.refuse(keyword, "must be an array")
 	}
 	for _, child := range keyword.children {
 		nodes = append(nodes, read(child))
@@ -125,7 +125,7 @@ func (c *compiler) readApplicator(n *node, k *element) bool {
 		if target := c.root.find(reference); target != nil {
 			n.all = append(n.all, c.parse(target))
 		} else {
-			c.fail(k.refuse("is %.200q, which is not the path of anything in this schema", reference))
+			c.refuse(k, "is %.200q, which is not the path of anything in this schema", reference)
 		}
 	case "allOf":
 		n.all = append(n.all, c.list(k, c.parse)...)
@@ -149,14 +149,14 @@ func (c *compiler) readAssertion(n *node, k *element) bool {
 		n.types &= c.readTypes(k)
 	case "not":
 		if k.token != true && (!k.isObject() || len(k.children) > 0) {
-			c.fail(k.refuse("cannot be enforced"))
+			c.refuse(k, "cannot be enforced")
 		}
 		n.types = 0
 	case "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum":
 		c.readBound(n, k)
 	case "multipleOf":
 		if n.types &^= typeFraction; c.number(k).Cmp(big.NewRat(1, 1)) != 0 {
-			c.fail(k.refuse("cannot be enforced"))
+			c.refuse(k, "cannot be enforced")
 		}
 	case "minLength":
 		n.length.min = c.count(k)
@@ -180,7 +180,7 @@ func (c *compiler) readAssertion(n *node, k *element) bool {
 		}
 	case "properties":
 		if !k.isObject() {
-			c.fail(k.refuse("must be an object"))
+			c.refuse(k, "must be an object")
 		}
 		n.declare(k, c.parse)
 	case "required":
@@ -195,7 +195,7 @@ func (c *compiler) readAssertion(n *node, k *element) bool {
 	case "uniqueItems", "minProperties", "maxProperties", "patternProperties", "dependencies", "dependentRequired",
 		"dependentSchemas", "contains", "if", "unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef":
 		if !saysNothing(k) {
-			c.fail(k.refuse("cannot be enforced"))
+			c.refuse(k, "cannot be enforced")
 		}
 	default:
 		return false
@@ -233,7 +233,7 @@ func (c *compiler) readTypes(k *element) (set types) {
 	for _, e := range names {
 		name, _ := e.token.(string)
 		if set |= typeNames[name]; typeNames[name] == 0 {
-			c.fail(k.refuse("must name types among null, boolean, integer, number, string, array and object"))
+			c.refuse(k, "must name types among null, boolean, integer, number, string, array and object")
 		}
 	}
 	if nullable := k.parent.members["nullable"]; nullable != nil && nullable.token == true { // as OpenAPI 3.0 has it
@@ -277,7 +277,7 @@ func (c *compiler) addPattern(n *node, k *element, source string) {
 	if !ok {
 		var err error
 		if parsed, err = pattern.Parse(source); err != nil {
-			c.fail(k.refuse("is refused: %v", err))
+			c.refuse(k, "is refused: %v", err)
 		}
 		const unicodeProperty = 4000 // making its set
 		c.spend(len(source) + unicodeProperty*strings.Count(strings.ToLower(source), `\p`))
@@ -289,7 +289,7 @@ func (c *compiler) addPattern(n *node, k *element, source string) {
 func (c *compiler) text(e *element) string {
 	text, ok := e.token.(string)
 	if !ok {
-		c.fail(e.refuse("must be a string"))
+		c.refuse(e, "must be a string")
 	}
 	return text
 }
@@ -297,7 +297,7 @@ func (c *compiler) text(e *element) string {
 func (c *compiler) count(k *element) int {
 	number := c.number(k)
 	if !number.IsInt() || number.Sign() < 0 {
-		c.fail(k.refuse("must be a whole number, 0 or more"))
+		c.refuse(k, "must be a whole number, 0 or more")
 		return 0
 	}
 	const beyondAnyContext = 1 << 30

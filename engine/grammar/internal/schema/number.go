@@ -27,7 +27,7 @@ func (c *compiler) number(e *element) *big.Rat {
 	text, ok := e.token.(json.Number)
 	_, exponent, _ := strings.Cut(strings.ToLower(string(text)), "e")
 	if power, _ := strconv.Atoi(exponent); !ok || len(text) > maxBytes || power > maxExponent || power < -maxExponent {
-		c.fail(e.refuse("must be a number within the range of a float64"))
+		c.refuse(e, "must be a number within the range of a float64")
 		return new(big.Rat)
 	}
 	value, _ := new(big.Rat).SetString(string(text))

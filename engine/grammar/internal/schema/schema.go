@@ -105,17 +105,22 @@ func Compile(source string, budget *pattern.Budget) (*Value, error) {
 	return value, nil
 }
 
-func (c *compiler) fail(err error) {
+// failf and refuse word only the first fault, since a path may be as long as the schema.
+func (c *compiler) failf(format string, args ...any) {
 	if c.err == nil {
-		c.err = err
+		c.err = fmt.Errorf(format, args...)
 	}
 }
 
-func (c *compiler) failf(format string, args ...any) { c.fail(fmt.Errorf(format, args...)) }
+func (c *compiler) refuse(keyword *element, format string, args ...any) {
+	if c.err == nil {
+		c.err = keyword.refuse(format, args...)
+	}
+}
 
 // spend says whether to go on.
 func (c *compiler) spend(steps int) bool {
-	if !c.budget.Spend(steps) && c.err == nil {
+	if !c.budget.Spend(steps) {
 		c.failf(`the schema is past the limit on compiled size; it needs fewer properties, or fewer combinations of "anyOf", "oneOf" and "allOf"`)
 	}
 	return c.err == nil
@@ -230,5 +235,5 @@ func (v *Value) explain(seen map[*Value]bool) error {
 	case obstacle == "":
 		obstacle = `an empty "enum", "anyOf" or "oneOf"`
 	}
-	return fmt.Errorf("no value can satisfy the schema at %.300q, because of %s", v.source.path(), obstacle)
+	return fmt.Errorf("no value can satisfy the schema at %.300q, because of %s", v.source, obstacle)
 }

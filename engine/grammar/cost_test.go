@@ -1,0 +1,33 @@
+package grammar_test
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// allocated returns the MiB that work takes, on the heap and on its stack.
+func allocated(work func()) int {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	return int(after.TotalAlloc-before.TotalAlloc+after.StackSys-before.StackSys) >> 20
+}
+
+func TestASmallSchemaCannotTakeMuchMemory(t *testing.T) {
+	long, branches := strings.Repeat("k", 100_000), ""
+	for i := range 20 {
+		branches += fmt.Sprintf(`,{"required":["%d"]}`, i)
+	}
+	for name, source := range map[string]string{
+		"many faults at a long path": `{"properties":{"` + long + `":{"required":[0` + strings.Repeat(",0", 2000) + `]}}}`,
+		"a long key in many objects": `{"properties":{"` + long + `":{}},"additionalProperties":true,"anyOf":[false` + branches + `]}`,
+		"a chain of assertions":      `{"pattern":"${300000}"}`,
+	} {
+		assert.Less(t, allocated(func() { _, _ = newToy().compile(schema(source)) }), 150, name)
+	}
+}
