@@ -131,23 +131,70 @@ func TestOnlyAStrictToolIsRefusedForAKeywordThatCannotBeEnforced(t *testing.T) {
 }
 
 func TestALooseSchemaThatCannotBeEnforcedLeavesTheOthersBound(t *testing.T) {
-	model := enginetest.Load(t, enginetest.Options{Format: "hermes"})
+	model := enginetest.Load(t, enginetest.Options{})
 	odd := func(name string) engine.Tool {
 		return engine.Tool{Name: name, Parameters: json.RawMessage(`{"not":{"required":["a"]}}`)}
 	}
+	exponential := json.RawMessage(`{"propertyNames":{"pattern":"(a|b)*a(a|b){40}$"}}`)
 	request := atRandom(t, model)
-	request.ToolChoice, request.Tools = engine.ToolsRequired, []engine.Tool{odd("x"), shipTools[0]}
+	request.ToolChoice, request.Tools = engine.ToolsRequired, []engine.Tool{{Name: "x", Parameters: exponential}}
 	request.LogitBias[enginetest.Tokens(t, model, "x")[0]] = -100
+	for i := range 40 {
+		request.Tools = append(request.Tools, odd(strings.Repeat("x", i+2)))
+	}
+	request.Tools = append(request.Tools, shipTools[0])
 	got := generate(t, model, request)
 	for choice := range got {
 		assertFitsItsTool(t, got.calls(choice)[0])
 	}
+}
 
-	for i := range 20 {
-		request.Tools = append(request.Tools, odd(strings.Repeat("y", i+1)))
+func TestEnforcedArgumentsAreAnObjectWhateverElseTheirSchemaAllows(t *testing.T) {
+	model := enginetest.Load(t, enginetest.Options{Format: "hermes"})
+	const object = `"properties":{"a":{"const":1}},"required":["a"]`
+	request := atRandom(t, model)
+	request.ToolName = "f"
+	request.LogitBias[enginetest.Tokens(t, model, "n")[0]] = 100
+	for _, source := range []string{`{"type":["object","null"],` + object + `}`, `{"anyOf":[{` + object + `}]}`} {
+		request.Tools = []engine.Tool{{Name: "f", Strict: true, Parameters: json.RawMessage(source)}}
+		got := generate(t, model, request)
+		for choice := range got {
+			require.Len(t, got.calls(choice), 1, source)
+			assert.JSONEq(t, `{"a":1}`, got.calls(choice)[0].Arguments, source)
+		}
 	}
-	request.MaxTokens = 1
-	assert.Equal(t, engine.FinishLength, generate(t, model, request).finish(0))
+	request.Tools[0].Parameters = json.RawMessage(`{"anyOf":[{"type":"string"}]}`)
+	assert.Equal(t, "tools[0].function.parameters", refusalOf(t, model, request).Param)
+}
+
+func TestAnAnswerCannotPassForAStrictCall(t *testing.T) {
+	script := new(enginetest.Script)
+	model := enginetest.Load(t, enginetest.Options{Format: "llama", Device: script})
+	request := atRandom(t, model)
+	request.Tools, request.Schema = strictTools(), json.RawMessage(`{"type":"object"}`)
+	script.Emit(enginetest.Encode(t, model, `{"name": "sail", "parameters": {`)...)
+	got := generate(t, model, request)
+	for choice := range got {
+		require.NotEmpty(t, got.calls(choice))
+		assertFitsItsTool(t, got.calls(choice)[0])
+	}
+
+	const answer = `{"type": "function", "name": "sail", "parameters": {"z": 0}}`
+	script.Emit(enginetest.Encode(t, model, answer)...)
+	got = generate(t, model, request)
+	assert.Empty(t, got.calls(0))
+	assert.Equal(t, answer, got.text(0))
+}
+
+func TestATagThatIsAStopTokenEndsAnEnforcedReply(t *testing.T) {
+	model := enginetest.Load(t, enginetest.Options{Format: "hermes"})
+	request := atRandom(t, model)
+	request.ToolChoice, request.StopTokens = engine.ToolsRequired, enginetest.Tokens(t, model, "</tool_call>")
+	got := generate(t, model, request)
+	for choice := range got {
+		assert.Equal(t, engine.FinishToolCalls, got.finish(choice))
+		assert.Len(t, got.calls(choice), 1)
+	}
 }
 
 func TestASchemaBindsTheAnswerButNotTheThinking(t *testing.T) {

@@ -5,10 +5,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/stoic-llm/stoic/engine/toolcall"
@@ -54,22 +52,19 @@ func (r *Request) checkTools() error {
 
 func (r *Request) mustCall() bool { return r.ToolChoice == ToolsRequired || r.ToolName != "" }
 
-// arguments returns the schema of the arguments, which allows only objects.
+// arguments returns the schema of the arguments.
 func (t *Tool) arguments(index int) (*toolcall.Schema, error) {
 	param := fmt.Sprintf("tools[%d].function.parameters", index)
 	var keywords map[string]json.RawMessage
 	if len(t.Parameters) > 0 && (json.Unmarshal(t.Parameters, &keywords) != nil || keywords == nil) {
 		return nil, invalid(param, "%s must be a JSON Schema, written as an object", param)
 	}
-	has := func(keyword string) bool { return keywords[keyword] != nil }
 	source := []byte(t.Parameters)
 	switch {
 	case len(keywords) == 0:
 		source = []byte(`{"type":"object","properties":{},"additionalProperties":false}`)
-	case has("type") && !bytes.Contains(keywords["type"], []byte(`"object"`)):
+	case keywords["type"] != nil && !bytes.Contains(keywords["type"], []byte(`"object"`)):
 		return nil, invalid(param, `%s has the type %.60s; a function's arguments must be an "object"`, param, keywords["type"])
-	case !slices.ContainsFunc([]string{"type", "$ref", "anyOf", "oneOf", "allOf"}, has):
-		source = append([]byte(`{"type":"object",`), bytes.TrimSpace(source)[1:]...)
 	}
 	return &toolcall.Schema{Param: param, Source: source}, nil
 }
@@ -87,45 +82,20 @@ func (m *Model) settleRules(ctx context.Context, o *options, r *Request, prompt 
 			return nil, err
 		}
 	}
-	optional := map[string]int{} // the places of tools that need not be enforced, by their Param
 	for i, tool := range r.Tools {
 		if r.ToolChoice == ToolsNone || r.ToolName != "" && r.ToolName != tool.Name {
 			continue
 		}
-		callable := toolcall.Tool{Name: tool.Name}
+		callable := toolcall.Tool{Name: tool.Name, Loose: !tool.Strict}
 		if tool.Strict || rules.Required {
 			callable.Arguments, _ = tool.arguments(i)
-			if !tool.Strict {
-				optional[callable.Arguments.Param] = len(rules.Tools)
-			}
 		}
 		rules.Tools = append(rules.Tools, callable)
 	}
 	if !rules.Enforced() {
 		return rules, nil
 	}
-	return rules, m.enforce(ctx, o, r, rules, optional)
-}
-
-// enforce compiles the rules, without the optional schemas that are refused. Each
-// refusal costs a compilation, so after many, or one of the whole, they all go.
-func (m *Model) enforce(ctx context.Context, o *options, r *Request, rules *toolcall.Rules, optional map[string]int) error {
-	const patience = 16
-	added := m.tokenizer.AddedTokens()
-	for refusals := 0; ; refusals++ {
-		err := m.constrain(ctx, o, r, rules.Grammar(added))
-		refusal, refused := errors.AsType[*RequestError](err)
-		if !refused || len(optional) == 0 {
-			return err
-		}
-		_, oneAtFault := optional[refusal.Param]
-		for param, place := range optional {
-			if param == refusal.Param || !oneAtFault || refusals == patience {
-				rules.Tools[place].Arguments = nil
-				delete(optional, param)
-			}
-		}
-	}
+	return rules, m.constrain(ctx, o, r, rules.Grammar(m.tokenizer.AddedTokens()))
 }
 
 // callFormat refuses to leave calls to a model that would never make one, or whose

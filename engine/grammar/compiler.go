@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// compileBudget is shared by all of an expression's schemas.
+	// compileBudget is shared by all of an expression's schemas. Loose ones have as much
+	// again, so that they never get another refused.
 	compileBudget pattern.Budget = 16 << 20
 
 	maxGrammarBytes = 32 << 20
@@ -93,7 +94,7 @@ func (c *Compiler) compile(expr *Expr, stops []int32) (*Grammar, error) {
 	g := &Grammar{stops: slices.Clone(stops), maxSize: maxGrammarBytes, masks: map[uint64][]uint32{}}
 	g.empty = &term{ends: true}
 	g.forget()
-	b := builder{terms: &g.terms, budget: compileBudget, values: map[string]*schema.Value{}}
+	b := builder{terms: &g.terms, budget: compileBudget, spare: compileBudget, values: map[string]*schema.Value{}}
 	switch g.start = b.build(expr); {
 	case b.err != nil:
 		return nil, b.err
@@ -101,7 +102,7 @@ func (c *Compiler) compile(expr *Expr, stops []int32) (*Grammar, error) {
 		return nil, errors.New("the expression allows no reply")
 	}
 	// A step of compiling leaves at most a few bytes behind.
-	g.vocabulary, g.fixedSize = c.vocabulary(), 4*int(compileBudget-b.budget)
+	g.vocabulary, g.fixedSize = c.vocabulary(), 4*int(2*compileBudget-b.budget-b.spare)
 	g.shownSize.Store(int64(g.fixedSize))
 	return g, nil
 }
@@ -110,6 +111,7 @@ func (c *Compiler) compile(expr *Expr, stops []int32) (*Grammar, error) {
 type builder struct {
 	*terms
 	budget pattern.Budget
+	spare  pattern.Budget           // for loose schemas
 	values map[string]*schema.Value // by source
 	err    error
 }
@@ -122,8 +124,10 @@ func (b *builder) build(e *Expr) *term {
 		return b.at(kindToken, nil, int(e.token))
 	case opSpace:
 		return b.space()
-	case opSchema:
+	case opSchema, opObject:
 		return b.schema(e)
+	case opLooseObject:
+		return b.looseObject(e)
 	case opUntil, opWithout:
 		m := &markers{needed: e.op == opUntil}
 		for _, marker := range e.parts {
@@ -145,6 +149,8 @@ func (b *builder) build(e *Expr) *term {
 		return b.choice(parts...)
 	case e.op == opSequence:
 		return b.sequence(parts...)
+	case e.op == opUnless:
+		return b.unless(parts[0], parts[1])
 	case parts[0] == nil:
 		return b.empty
 	}
@@ -155,14 +161,38 @@ func (b *builder) schema(e *Expr) *term {
 	if b.err != nil {
 		return nil
 	}
-	v, ok := b.values[e.text]
-	if !ok {
-		var err error
-		if v, err = schema.Compile(e.text, &b.budget); err != nil {
-			b.err = &Error{Param: e.param, Reason: err}
-			return nil
+	v, err := b.compile(e, &b.budget)
+	if err != nil {
+		b.err = &Error{Param: e.param, Reason: err}
+		return nil
+	}
+	return b.value(v)
+}
+
+// looseObject may use half of what is spare, so that a schema that grows exponentially
+// leaves some for the next.
+func (b *builder) looseObject(e *Expr) *term {
+	share := b.spare / 2
+	b.spare -= share
+	v, err := b.compile(e, &share)
+	if b.spare += max(share, 0); err != nil {
+		return b.schema(new(Object("tools", []byte("true"))))
+	}
+	return b.value(v)
+}
+
+func (b *builder) compile(e *Expr, budget *pattern.Budget) (v *schema.Value, err error) {
+	if v = b.values[e.text]; v == nil {
+		if v, err = schema.Compile(e.text, budget); err != nil {
+			return nil, err
 		}
 		b.values[e.text] = v
 	}
-	return b.value(v)
+	switch {
+	case e.op == opSchema || len(v.Literals)+len(v.Numbers)+len(v.Strings)+len(v.Arrays) == 0:
+		return v, nil
+	case len(v.Objects) == 0:
+		return nil, errors.New("the schema allows no object")
+	}
+	return &schema.Value{Objects: v.Objects}, nil
 }

@@ -63,6 +63,8 @@ func (ts *terms) derive(t *term, s symbol) *term {
 		return ts.choice(live...)
 	case kindRepeat:
 		return ts.then(ts.after(t.head, s), t)
+	case kindUnless:
+		return ts.unless(ts.after(t.tail, s), ts.after(t.head, s))
 	case kindFree:
 		return ts.afterFree(t, s)
 	default:

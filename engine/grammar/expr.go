@@ -25,6 +25,9 @@ const (
 	opToken
 	opSpace
 	opSchema
+	opObject
+	opLooseObject
+	opUnless
 	opUntil
 	opWithout
 )
@@ -44,6 +47,18 @@ func Space() Expr { return Expr{op: opSpace} }
 func Schema(param string, source []byte) Expr {
 	return Expr{op: opSchema, param: param, text: string(source)}
 }
+
+// Object is [Schema], for the values that are objects.
+func Object(param string, source []byte) Expr {
+	return Expr{op: opObject, param: param, text: string(source)}
+}
+
+// LooseObject is [Object] if that can be enforced, and otherwise any object.
+func LooseObject(source []byte) Expr { return Expr{op: opLooseObject, text: string(source)} }
+
+// Unless is the part, where it does not begin with the opening. That would leave dead
+// ends, so it must be in a Choice with what does begin so.
+func Unless(opening, part Expr) Expr { return Expr{op: opUnless, parts: []Expr{opening, part}} }
 
 // Sequence is each part in turn.
 func Sequence(parts ...Expr) Expr { return Expr{op: opSequence, parts: slices.Clone(parts)} }

@@ -28,10 +28,13 @@ func (g *Grammar) makeMask(ctx context.Context, t *term) ([]uint32, error) {
 			}
 		}
 	}
+	// Free text that must go on would take a stop token as it takes any other. One
+	// that is a tag stays, since the reply may have no other way on.
+	anyOther := g.after(t, firstToken+symbol(32*len(mask)))
 	for _, id := range g.stops {
 		if t.ends {
 			set(mask, id)
-		} else if has(v.added, id) { // in free text that must go on
+		} else if has(v.added, id) && g.after(t, firstToken+symbol(id)) == anyOther {
 			mask[id/32] &^= 1 << (id % 32)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 // term is a language: what may follow at some point of a reply. Nil is the empty
-// language, and every other term can be completed.
+// language, and every other term can be completed (but see [Unless]).
 type term struct {
 	form
 	id    uint64
@@ -45,7 +45,7 @@ func (t *term) summarise() {
 		t.counted = !isPlain(t.text[0])
 	case kindToken, kindFree:
 		t.added = true
-	case kindRepeat:
+	case kindRepeat, kindUnless:
 		t.added = t.head.added
 	case kindSequence:
 		t.opening = t.head.opening
@@ -77,6 +77,7 @@ const (
 	kindSequence      // head, which is no sequence, then tail
 	kindChoice        // parts
 	kindRepeat        // head
+	kindUnless        // head, where it does not begin with tail
 	kindFree          // of *markers; text is how much of one has been seen
 	kindChar          // of *pattern.Set; one character as JSON writes it
 	kindUTF8          // of *pattern.Set; the rest of a character: see digits
@@ -159,6 +160,16 @@ func (ts *terms) sequence(parts ...*term) *term {
 		whole = ts.then(part, whole)
 	}
 	return whole
+}
+
+func (ts *terms) unless(opening, t *term) *term {
+	switch {
+	case opening == nil || t == nil:
+		return t
+	case opening.ends:
+		return nil
+	}
+	return ts.intern(form{kind: kindUnless, head: t, tail: opening}, t.ends)
 }
 
 // choice does not distribute over what follows it, so alternatives that nest share

@@ -77,9 +77,7 @@ func (p *Parser) advanceCall(b byte) bool {
 	case c.expect == aComma && b == ',':
 		c.expect = aKey
 		if c.unchecked && c.key == "name" {
-			c.unchecked = !slices.ContainsFunc(triggers(c.name), func(trigger string) bool {
-				return bytes.HasSuffix(p.attempt, []byte(trigger))
-			})
+			c.unchecked = !slices.ContainsFunc(triggers(c.name), p.triggered)
 		}
 	case b == '}' && (c.expect == aComma || c.expect == aKey):
 		return p.closeCall()
@@ -87,6 +85,13 @@ func (p *Parser) advanceCall(b byte) bool {
 		return false
 	}
 	return true
+}
+
+// triggered reports whether the grammar has just seen a trigger. In free text it looks
+// for them everywhere, and beside a schema only at the start.
+func (p *Parser) triggered(trigger string) bool {
+	before, ok := bytes.CutSuffix(p.attempt, []byte(trigger))
+	return ok && (p.rules.free() || string(before) == "{")
 }
 
 func (c *call) atArguments() bool { return c.key == "arguments" || c.key == "parameters" }
@@ -144,7 +149,8 @@ func (p *Parser) acceptName(name string) bool {
 	if i < 0 {
 		return p.tagged && name != ""
 	}
-	p.call.unchecked = p.rules.Format.bare && p.rules.free() && p.rules.Tools[i].Arguments != nil
+	bound := p.rules.Required || p.rules.Schema != nil && p.tagged // only a call can stand here
+	p.call.unchecked = p.rules.Format.bare && !bound && p.rules.Tools[i].Arguments != nil
 	return true
 }
 

@@ -69,6 +69,8 @@ type Tool struct {
 	Name string
 	// Arguments is nil unless they are enforced.
 	Arguments *Schema
+	// Loose lets them be any object if their schema cannot be enforced.
+	Loose bool
 }
 
 // Schema is a JSON Schema, and what errors call it.

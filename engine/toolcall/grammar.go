@@ -56,9 +56,20 @@ func (w writer) answer() grammar.Expr {
 		answers = append(answers, w.calls())
 	}
 	if !w.Required {
-		answers = append(answers, grammar.Schema(w.Schema.Param, w.Schema.Source))
+		answers = append(answers, w.value())
 	}
 	return grammar.Sequence(grammar.Space(), grammar.Choice(answers...))
+}
+
+// value is an answer that fits the schema, and that cannot pass for a strict tool's call.
+func (w writer) value() grammar.Expr {
+	var openings []grammar.Expr
+	for _, tool := range w.Tools {
+		if w.Format.bare && tool.Arguments != nil {
+			openings = append(openings, grammar.Sequence(grammar.Literal("{"), grammar.Choice(literals(triggers(tool.Name))...)))
+		}
+	}
+	return grammar.Unless(grammar.Choice(openings...), grammar.Schema(w.Schema.Param, w.Schema.Source))
 }
 
 // calls is one or more calls, and nothing else.
@@ -98,18 +109,24 @@ func (w writer) several(item grammar.Expr, separator string) grammar.Expr {
 func (w writer) call() grammar.Expr {
 	var tools []grammar.Expr
 	for _, tool := range w.Tools {
-		tools = append(tools, grammar.Sequence(grammar.Literal(tool.Name+`",`), w.afterName(tool)))
+		tools = append(tools, w.fromName(tool))
 	}
-	return grammar.Sequence(grammar.Literal(`{"name":`), grammar.Space(), grammar.Literal(`"`), grammar.Choice(tools...))
+	return grammar.Sequence(grammar.Literal("{"), grammar.Choice(tools...))
 }
 
-func (w writer) afterName(tool Tool) grammar.Expr {
-	arguments := grammar.Schema("tools", []byte(`{"type":"object"}`))
-	if tool.Arguments != nil {
-		arguments = grammar.Schema(tool.Arguments.Param, tool.Arguments.Source)
+// fromName is a call without its opening brace.
+func (w writer) fromName(tool Tool) grammar.Expr {
+	var arguments grammar.Expr
+	switch {
+	case tool.Arguments == nil:
+		arguments = grammar.Object("tools", []byte("true"))
+	case tool.Loose:
+		arguments = grammar.LooseObject(tool.Arguments.Source)
+	default:
+		arguments = grammar.Object(tool.Arguments.Param, tool.Arguments.Source)
 	}
-	return grammar.Sequence(grammar.Space(), grammar.Literal(`"`+w.Format.argumentsKey+`":`),
-		grammar.Space(), arguments, grammar.Literal("}"))
+	return grammar.Sequence(grammar.Choice(literals(triggers(tool.Name))...), grammar.Space(),
+		grammar.Literal(`"`+w.Format.argumentsKey+`":`), grammar.Space(), arguments, grammar.Literal("}"))
 }
 
 // textAndCalls is free text, in which whatever begins a call must go on as one.
@@ -123,14 +140,9 @@ func (w writer) textAndCalls() grammar.Expr {
 	}
 	var all, calls []grammar.Expr
 	for _, tool := range w.Tools {
-		if tool.Arguments == nil {
-			continue
+		if tool.Arguments != nil {
+			all, calls = append(all, literals(triggers(tool.Name))...), append(calls, w.fromName(tool))
 		}
-		first := len(all)
-		for _, trigger := range triggers(tool.Name) {
-			all = append(all, grammar.Literal(trigger))
-		}
-		calls = append(calls, grammar.Sequence(grammar.Choice(all[first:]...), w.afterName(tool)))
 	}
 	text := grammar.Without(all...)
 	return grammar.Sequence(text, grammar.Repeat(grammar.Sequence(grammar.Choice(calls...), text)))
@@ -140,4 +152,11 @@ func (w writer) textAndCalls() grammar.Expr {
 // They take in the comma, so that the end of one cannot be the start of another.
 func triggers(name string) []string {
 	return []string{`"name": "` + name + `",`, `"name":"` + name + `",`}
+}
+
+func literals(texts []string) (parts []grammar.Expr) {
+	for _, text := range texts {
+		parts = append(parts, grammar.Literal(text))
+	}
+	return parts
 }
