@@ -2,8 +2,8 @@
 // HTTP, with nothing of Stoic's engine or server in it.
 //
 // Every streamed request ends in exactly one Outcome, and only a stream that has
-// output, a finish reason and its [DONE] is a success. Nothing is retried, no
-// redirect is followed, and no message holds the API key.
+// output, a finish reason and its [DONE] is a success. Nothing is retried but what
+// met a closed connection, no redirect is followed, and no message holds the API key.
 package openai
 
 import (
@@ -78,7 +78,7 @@ func New(cfg Config) (*Client, error) {
 	root := *api
 	root.Path = strings.TrimSuffix(api.Path, "/v1")
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{cfg: cfg, api: api, root: &root, http: &http.Client{Transport: transport, CheckRedirect: stay}}, nil
+	return &Client{cfg: cfg, api: api, root: &root, http: &http.Client{Transport: newReuser(transport), CheckRedirect: stay}}, nil
 }
 
 var (
