@@ -16780,6 +16780,2333 @@ block_end:
 	VZEROUPPER
 	RET
 
+// func highestAVX512(plain *byte, units int) uint32
+// Requires: AVX, AVX512BW, AVX512F
+TEXT ·highestAVX512(SB), NOSPLIT, $0-20
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VPBROADCASTD lanes7f007f00<>+0(SB), Z1
+	MOVQ         plain+0(FP), AX
+	MOVQ         units+8(FP), CX
+	IMUL3Q       $0x40, CX, CX
+	XORQ         DX, DX
+	MOVQ         units+8(FP), SI
+	XORQ         BX, BX
+
+step:
+	VPANDD     (AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	VPANDD     64(AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	VPANDD     128(AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	VPANDD     192(AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	ADDQ       CX, DX
+	INCQ       BX
+	VPANDD     (AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	VPANDD     64(AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	VPANDD     128(AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	VPANDD     192(AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	ADDQ       CX, DX
+	INCQ       BX
+	VPANDD     (AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	VPANDD     64(AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	VPANDD     128(AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	VPANDD     192(AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	ADDQ       CX, DX
+	INCQ       BX
+	VPANDD     (AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	VPANDD     64(AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	VPANDD     128(AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	VPANDD     192(AX)(DX*1), Z1, Z2
+	VPMAXUB    Z2, Z0, Z0
+	ADDQ       CX, DX
+	INCQ       BX
+	XORQ       DX, DX
+	ADDQ       $0x00000100, AX
+	CMPQ       BX, SI
+	JL         step
+	VPSRLD     $0x10, Z0, Z1
+	VPMAXUB    Z1, Z0, Z0
+	VSHUFI32X4 $0x4e, Z0, Z0, Z1
+	VPMAXUB    Z1, Z0, Z0
+	VPSHUFD    $0x4e, Z0, Z1
+	VPMAXUB    Z1, Z0, Z0
+	VSHUFI32X4 $0xb1, Z0, Z0, Z1
+	VPMAXUB    Z1, Z0, Z0
+	VPSHUFD    $0xb1, Z0, Z1
+	VPMAXUB    Z1, Z0, Z0
+	VPSLLD     $0x10, Z0, Z0
+	VPSRLD     $0x18, Z0, Z0
+	VMOVSS     X0, ret+16(FP)
+	VZEROUPPER
+	RET
+
+DATA lanes7f007f00<>+0(SB)/4, $0x7f007f00
+DATA lanes7f007f00<>+4(SB)/4, $0x7f007f00
+DATA lanes7f007f00<>+8(SB)/4, $0x7f007f00
+DATA lanes7f007f00<>+12(SB)/4, $0x7f007f00
+DATA lanes7f007f00<>+16(SB)/4, $0x7f007f00
+DATA lanes7f007f00<>+20(SB)/4, $0x7f007f00
+DATA lanes7f007f00<>+24(SB)/4, $0x7f007f00
+DATA lanes7f007f00<>+28(SB)/4, $0x7f007f00
+GLOBL lanes7f007f00<>(SB), RODATA|NOPTR, $32
+
+// func squeezeAVX512(packed *byte, plain *byte, units int, table *[16]byte, escapes *uint32) int
+// Requires: AVX, AVX512BW, AVX512F
+TEXT ·squeezeAVX512(SB), NOSPLIT, $0-48
+	MOVQ         packed+0(FP), AX
+	MOVQ         escapes+32(FP), CX
+	XORQ         DX, DX
+	MOVQ         table+24(FP), BX
+	VPBROADCASTB (BX), Z0
+	VPBROADCASTD lanes00ff00ff<>+0(SB), Z1
+	VPBROADCASTD lanes7f7f7f7f<>+0(SB), Z2
+	VPBROADCASTD lanes08080808<>+0(SB), Z3
+	MOVQ         plain+8(FP), BX
+	MOVQ         units+16(FP), SI
+	IMUL3Q       $0x40, SI, SI
+	XORQ         DI, DI
+	MOVQ         units+16(FP), R9
+	XORQ         R8, R8
+
+step:
+	VMOVDQU32  (BX)(DI*1), Z4
+	VMOVDQU32  64(BX)(DI*1), Z5
+	VPANDD     Z1, Z5, Z6
+	VPANDD     Z1, Z4, Z7
+	VPACKUSWB  Z6, Z7, Z6
+	VMOVDQU32  Z6, (AX)
+	VPSRLW     $0x08, Z5, Z5
+	VPSRLW     $0x08, Z4, Z4
+	VPACKUSWB  Z5, Z4, Z4
+	VPANDD     Z2, Z4, Z5
+	VPSUBB     Z0, Z5, Z5
+	VMOVDQU32  128(BX)(DI*1), Z6
+	VMOVDQU32  192(BX)(DI*1), Z7
+	VPANDD     Z1, Z7, Z8
+	VPANDD     Z1, Z6, Z9
+	VPACKUSWB  Z8, Z9, Z8
+	VMOVDQU32  Z8, 64(AX)
+	VPSRLW     $0x08, Z7, Z7
+	VPSRLW     $0x08, Z6, Z6
+	VPACKUSWB  Z7, Z6, Z6
+	VPANDD     Z2, Z6, Z7
+	VPSUBB     Z0, Z7, Z7
+	VPORD      Z5, Z7, Z8
+	VPCMPUB    $0x05, Z3, Z8, K1
+	VPSRLW     $0x04, Z4, Z8
+	VPTERNLOGD $0xf8, Z3, Z8, Z5
+	VPSRLW     $0x04, Z6, Z8
+	VPTERNLOGD $0xf8, Z3, Z8, Z7
+	VPSLLW     $0x04, Z7, Z7
+	VPORD      Z7, Z5, Z5
+	VMOVDQU32  Z5, 128(AX)
+	KORTESTQ   K1, K1
+	JZ         stored0
+	VMOVDQU32  Z4, 128(AX)
+	MOVL       R8, (CX)
+	VMOVDQU32  Z6, 4(CX)
+	ADDQ       $0x44, CX
+	INCQ       DX
+
+stored0:
+	ADDQ       $0x000000c0, AX
+	ADDQ       SI, DI
+	INCQ       R8
+	VMOVDQU32  (BX)(DI*1), Z4
+	VMOVDQU32  64(BX)(DI*1), Z5
+	VPANDD     Z1, Z5, Z6
+	VPANDD     Z1, Z4, Z7
+	VPACKUSWB  Z6, Z7, Z6
+	VMOVDQU32  Z6, (AX)
+	VPSRLW     $0x08, Z5, Z5
+	VPSRLW     $0x08, Z4, Z4
+	VPACKUSWB  Z5, Z4, Z4
+	VPANDD     Z2, Z4, Z5
+	VPSUBB     Z0, Z5, Z5
+	VMOVDQU32  128(BX)(DI*1), Z6
+	VMOVDQU32  192(BX)(DI*1), Z7
+	VPANDD     Z1, Z7, Z8
+	VPANDD     Z1, Z6, Z9
+	VPACKUSWB  Z8, Z9, Z8
+	VMOVDQU32  Z8, 64(AX)
+	VPSRLW     $0x08, Z7, Z7
+	VPSRLW     $0x08, Z6, Z6
+	VPACKUSWB  Z7, Z6, Z6
+	VPANDD     Z2, Z6, Z7
+	VPSUBB     Z0, Z7, Z7
+	VPORD      Z5, Z7, Z8
+	VPCMPUB    $0x05, Z3, Z8, K1
+	VPSRLW     $0x04, Z4, Z8
+	VPTERNLOGD $0xf8, Z3, Z8, Z5
+	VPSRLW     $0x04, Z6, Z8
+	VPTERNLOGD $0xf8, Z3, Z8, Z7
+	VPSLLW     $0x04, Z7, Z7
+	VPORD      Z7, Z5, Z5
+	VMOVDQU32  Z5, 128(AX)
+	KORTESTQ   K1, K1
+	JZ         stored1
+	VMOVDQU32  Z4, 128(AX)
+	MOVL       R8, (CX)
+	VMOVDQU32  Z6, 4(CX)
+	ADDQ       $0x44, CX
+	INCQ       DX
+
+stored1:
+	ADDQ       $0x000000c0, AX
+	ADDQ       SI, DI
+	INCQ       R8
+	VMOVDQU32  (BX)(DI*1), Z4
+	VMOVDQU32  64(BX)(DI*1), Z5
+	VPANDD     Z1, Z5, Z6
+	VPANDD     Z1, Z4, Z7
+	VPACKUSWB  Z6, Z7, Z6
+	VMOVDQU32  Z6, (AX)
+	VPSRLW     $0x08, Z5, Z5
+	VPSRLW     $0x08, Z4, Z4
+	VPACKUSWB  Z5, Z4, Z4
+	VPANDD     Z2, Z4, Z5
+	VPSUBB     Z0, Z5, Z5
+	VMOVDQU32  128(BX)(DI*1), Z6
+	VMOVDQU32  192(BX)(DI*1), Z7
+	VPANDD     Z1, Z7, Z8
+	VPANDD     Z1, Z6, Z9
+	VPACKUSWB  Z8, Z9, Z8
+	VMOVDQU32  Z8, 64(AX)
+	VPSRLW     $0x08, Z7, Z7
+	VPSRLW     $0x08, Z6, Z6
+	VPACKUSWB  Z7, Z6, Z6
+	VPANDD     Z2, Z6, Z7
+	VPSUBB     Z0, Z7, Z7
+	VPORD      Z5, Z7, Z8
+	VPCMPUB    $0x05, Z3, Z8, K1
+	VPSRLW     $0x04, Z4, Z8
+	VPTERNLOGD $0xf8, Z3, Z8, Z5
+	VPSRLW     $0x04, Z6, Z8
+	VPTERNLOGD $0xf8, Z3, Z8, Z7
+	VPSLLW     $0x04, Z7, Z7
+	VPORD      Z7, Z5, Z5
+	VMOVDQU32  Z5, 128(AX)
+	KORTESTQ   K1, K1
+	JZ         stored2
+	VMOVDQU32  Z4, 128(AX)
+	MOVL       R8, (CX)
+	VMOVDQU32  Z6, 4(CX)
+	ADDQ       $0x44, CX
+	INCQ       DX
+
+stored2:
+	ADDQ       $0x000000c0, AX
+	ADDQ       SI, DI
+	INCQ       R8
+	VMOVDQU32  (BX)(DI*1), Z4
+	VMOVDQU32  64(BX)(DI*1), Z5
+	VPANDD     Z1, Z5, Z6
+	VPANDD     Z1, Z4, Z7
+	VPACKUSWB  Z6, Z7, Z6
+	VMOVDQU32  Z6, (AX)
+	VPSRLW     $0x08, Z5, Z5
+	VPSRLW     $0x08, Z4, Z4
+	VPACKUSWB  Z5, Z4, Z4
+	VPANDD     Z2, Z4, Z5
+	VPSUBB     Z0, Z5, Z5
+	VMOVDQU32  128(BX)(DI*1), Z6
+	VMOVDQU32  192(BX)(DI*1), Z7
+	VPANDD     Z1, Z7, Z8
+	VPANDD     Z1, Z6, Z9
+	VPACKUSWB  Z8, Z9, Z8
+	VMOVDQU32  Z8, 64(AX)
+	VPSRLW     $0x08, Z7, Z7
+	VPSRLW     $0x08, Z6, Z6
+	VPACKUSWB  Z7, Z6, Z6
+	VPANDD     Z2, Z6, Z7
+	VPSUBB     Z0, Z7, Z7
+	VPORD      Z5, Z7, Z8
+	VPCMPUB    $0x05, Z3, Z8, K1
+	VPSRLW     $0x04, Z4, Z8
+	VPTERNLOGD $0xf8, Z3, Z8, Z5
+	VPSRLW     $0x04, Z6, Z8
+	VPTERNLOGD $0xf8, Z3, Z8, Z7
+	VPSLLW     $0x04, Z7, Z7
+	VPORD      Z7, Z5, Z5
+	VMOVDQU32  Z5, 128(AX)
+	KORTESTQ   K1, K1
+	JZ         stored3
+	VMOVDQU32  Z4, 128(AX)
+	MOVL       R8, (CX)
+	VMOVDQU32  Z6, 4(CX)
+	ADDQ       $0x44, CX
+	INCQ       DX
+
+stored3:
+	ADDQ $0x000000c0, AX
+	ADDQ SI, DI
+	INCQ R8
+	XORQ DI, DI
+	ADDQ $0x00000100, BX
+	CMPQ R8, R9
+	JL   step
+	MOVQ DX, ret+40(FP)
+	VZEROUPPER
+	RET
+
+DATA lanes00ff00ff<>+0(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+4(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+8(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+12(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+16(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+20(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+24(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+28(SB)/4, $0x00ff00ff
+GLOBL lanes00ff00ff<>(SB), RODATA|NOPTR, $32
+
+DATA lanes7f7f7f7f<>+0(SB)/4, $0x7f7f7f7f
+DATA lanes7f7f7f7f<>+4(SB)/4, $0x7f7f7f7f
+DATA lanes7f7f7f7f<>+8(SB)/4, $0x7f7f7f7f
+DATA lanes7f7f7f7f<>+12(SB)/4, $0x7f7f7f7f
+DATA lanes7f7f7f7f<>+16(SB)/4, $0x7f7f7f7f
+DATA lanes7f7f7f7f<>+20(SB)/4, $0x7f7f7f7f
+DATA lanes7f7f7f7f<>+24(SB)/4, $0x7f7f7f7f
+DATA lanes7f7f7f7f<>+28(SB)/4, $0x7f7f7f7f
+GLOBL lanes7f7f7f7f<>(SB), RODATA|NOPTR, $32
+
+// func expandAVX512(plain *byte, packed *byte, units int, table *[16]byte, escapes *uint32)
+// Requires: AVX, AVX512BW, AVX512F
+TEXT ·expandAVX512(SB), NOSPLIT, $0-40
+	MOVQ            table+24(FP), AX
+	VBROADCASTI32X4 (AX), Z25
+	VPBROADCASTD    lanes0f0f0f0f<>+0(SB), Z26
+	MOVQ            packed+8(FP), AX
+	MOVQ            escapes+32(FP), CX
+	MOVQ            plain+0(FP), DX
+	MOVQ            units+16(FP), BX
+	IMUL3Q          $0x40, BX, BX
+	XORQ            SI, SI
+	MOVQ            units+16(FP), R8
+	XORQ            DI, DI
+
+step:
+	VMOVDQU32 128(AX), Z29
+	CMPL      DI, (CX)
+	JEQ       escaped0
+	VPSRLW    $0x04, Z29, Z30
+	VPANDD    Z26, Z29, Z29
+	VPSHUFB   Z29, Z25, Z29
+	VPANDD    Z26, Z30, Z30
+	VPSHUFB   Z30, Z25, Z30
+
+resume0:
+	VMOVDQU32  (AX), Z28
+	VPUNPCKLBW Z29, Z28, Z27
+	VMOVDQU32  Z27, (DX)(SI*1)
+	VPUNPCKHBW Z29, Z28, Z27
+	VMOVDQU32  Z27, 64(DX)(SI*1)
+	VMOVDQU32  64(AX), Z28
+	VPUNPCKLBW Z30, Z28, Z27
+	VMOVDQU32  Z27, 128(DX)(SI*1)
+	VPUNPCKHBW Z30, Z28, Z27
+	VMOVDQU32  Z27, 192(DX)(SI*1)
+	ADDQ       $0x000000c0, AX
+	ADDQ       BX, SI
+	INCQ       DI
+	VMOVDQU32  128(AX), Z29
+	CMPL       DI, (CX)
+	JEQ        escaped1
+	VPSRLW     $0x04, Z29, Z30
+	VPANDD     Z26, Z29, Z29
+	VPSHUFB    Z29, Z25, Z29
+	VPANDD     Z26, Z30, Z30
+	VPSHUFB    Z30, Z25, Z30
+
+resume1:
+	VMOVDQU32  (AX), Z28
+	VPUNPCKLBW Z29, Z28, Z27
+	VMOVDQU32  Z27, (DX)(SI*1)
+	VPUNPCKHBW Z29, Z28, Z27
+	VMOVDQU32  Z27, 64(DX)(SI*1)
+	VMOVDQU32  64(AX), Z28
+	VPUNPCKLBW Z30, Z28, Z27
+	VMOVDQU32  Z27, 128(DX)(SI*1)
+	VPUNPCKHBW Z30, Z28, Z27
+	VMOVDQU32  Z27, 192(DX)(SI*1)
+	ADDQ       $0x000000c0, AX
+	ADDQ       BX, SI
+	INCQ       DI
+	VMOVDQU32  128(AX), Z29
+	CMPL       DI, (CX)
+	JEQ        escaped2
+	VPSRLW     $0x04, Z29, Z30
+	VPANDD     Z26, Z29, Z29
+	VPSHUFB    Z29, Z25, Z29
+	VPANDD     Z26, Z30, Z30
+	VPSHUFB    Z30, Z25, Z30
+
+resume2:
+	VMOVDQU32  (AX), Z28
+	VPUNPCKLBW Z29, Z28, Z27
+	VMOVDQU32  Z27, (DX)(SI*1)
+	VPUNPCKHBW Z29, Z28, Z27
+	VMOVDQU32  Z27, 64(DX)(SI*1)
+	VMOVDQU32  64(AX), Z28
+	VPUNPCKLBW Z30, Z28, Z27
+	VMOVDQU32  Z27, 128(DX)(SI*1)
+	VPUNPCKHBW Z30, Z28, Z27
+	VMOVDQU32  Z27, 192(DX)(SI*1)
+	ADDQ       $0x000000c0, AX
+	ADDQ       BX, SI
+	INCQ       DI
+	VMOVDQU32  128(AX), Z29
+	CMPL       DI, (CX)
+	JEQ        escaped3
+	VPSRLW     $0x04, Z29, Z30
+	VPANDD     Z26, Z29, Z29
+	VPSHUFB    Z29, Z25, Z29
+	VPANDD     Z26, Z30, Z30
+	VPSHUFB    Z30, Z25, Z30
+
+resume3:
+	VMOVDQU32  (AX), Z28
+	VPUNPCKLBW Z29, Z28, Z27
+	VMOVDQU32  Z27, (DX)(SI*1)
+	VPUNPCKHBW Z29, Z28, Z27
+	VMOVDQU32  Z27, 64(DX)(SI*1)
+	VMOVDQU32  64(AX), Z28
+	VPUNPCKLBW Z30, Z28, Z27
+	VMOVDQU32  Z27, 128(DX)(SI*1)
+	VPUNPCKHBW Z30, Z28, Z27
+	VMOVDQU32  Z27, 192(DX)(SI*1)
+	ADDQ       $0x000000c0, AX
+	ADDQ       BX, SI
+	INCQ       DI
+	XORQ       SI, SI
+	ADDQ       $0x00000100, DX
+	CMPQ       DI, R8
+	JL         step
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVDQU32 4(CX), Z30
+	ADDQ      $0x44, CX
+	JMP       resume0
+
+escaped1:
+	VMOVDQU32 4(CX), Z30
+	ADDQ      $0x44, CX
+	JMP       resume1
+
+escaped2:
+	VMOVDQU32 4(CX), Z30
+	ADDQ      $0x44, CX
+	JMP       resume2
+
+escaped3:
+	VMOVDQU32 4(CX), Z30
+	ADDQ      $0x44, CX
+	JMP       resume3
+
+// func directPairsx1(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
+// Requires: AVX, AVX512BW, AVX512F
+TEXT ·directPairsx1(SB), NOSPLIT, $0-64
+	MOVQ            a+16(FP), AX
+	MOVQ            aStride+24(FP), CX
+	VPXORD          Z0, Z0, Z0
+	VPXORD          Z1, Z1, Z1
+	VPXORD          Z2, Z2, Z2
+	VPXORD          Z3, Z3, Z3
+	MOVQ            table+48(FP), CX
+	VBROADCASTI32X4 (CX), Z25
+	VPBROADCASTD    lanes0f0f0f0f<>+0(SB), Z26
+	MOVQ            packed+32(FP), CX
+	MOVQ            escapes+56(FP), DX
+	MOVQ            units+40(FP), SI
+	XORQ            BX, BX
+
+step:
+	VMOVDQU32 128(CX), Z29
+	CMPL      BX, (DX)
+	JEQ       escaped0
+	VPSRLW    $0x04, Z29, Z30
+	VPANDD    Z26, Z29, Z29
+	VPSHUFB   Z29, Z25, Z29
+	VPANDD    Z26, Z30, Z30
+	VPSHUFB   Z30, Z25, Z30
+
+resume0:
+	VMOVDQU32    (CX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VMOVDQU32    64(CX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	ADDQ         $0x000000c0, CX
+	INCQ         BX
+	VMOVDQU32    128(CX), Z29
+	CMPL         BX, (DX)
+	JEQ          escaped1
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume1:
+	VMOVDQU32    (CX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VMOVDQU32    64(CX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	ADDQ         $0x000000c0, CX
+	INCQ         BX
+	VMOVDQU32    128(CX), Z29
+	CMPL         BX, (DX)
+	JEQ          escaped2
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume2:
+	VMOVDQU32    (CX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VMOVDQU32    64(CX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	ADDQ         $0x000000c0, CX
+	INCQ         BX
+	VMOVDQU32    128(CX), Z29
+	CMPL         BX, (DX)
+	JEQ          escaped3
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume3:
+	VMOVDQU32    (CX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VMOVDQU32    64(CX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	ADDQ         $0x000000c0, CX
+	INCQ         BX
+	ADDQ         $0x10, AX
+	CMPQ         BX, SI
+	JL           step
+	MOVQ         c+0(FP), AX
+	MOVQ         cStride+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVDQU32 4(DX), Z30
+	ADDQ      $0x44, DX
+	JMP       resume0
+
+escaped1:
+	VMOVDQU32 4(DX), Z30
+	ADDQ      $0x44, DX
+	JMP       resume1
+
+escaped2:
+	VMOVDQU32 4(DX), Z30
+	ADDQ      $0x44, DX
+	JMP       resume2
+
+escaped3:
+	VMOVDQU32 4(DX), Z30
+	ADDQ      $0x44, DX
+	JMP       resume3
+
+// func directPairsx2(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
+// Requires: AVX, AVX512BW, AVX512F
+TEXT ·directPairsx2(SB), NOSPLIT, $0-64
+	MOVQ            a+16(FP), AX
+	MOVQ            aStride+24(FP), CX
+	VPXORD          Z0, Z0, Z0
+	VPXORD          Z1, Z1, Z1
+	VPXORD          Z2, Z2, Z2
+	VPXORD          Z3, Z3, Z3
+	VPXORD          Z4, Z4, Z4
+	VPXORD          Z5, Z5, Z5
+	VPXORD          Z6, Z6, Z6
+	VPXORD          Z7, Z7, Z7
+	MOVQ            table+48(FP), DX
+	VBROADCASTI32X4 (DX), Z25
+	VPBROADCASTD    lanes0f0f0f0f<>+0(SB), Z26
+	MOVQ            packed+32(FP), DX
+	MOVQ            escapes+56(FP), BX
+	MOVQ            units+40(FP), DI
+	XORQ            SI, SI
+
+step:
+	VMOVDQU32 128(DX), Z29
+	CMPL      SI, (BX)
+	JEQ       escaped0
+	VPSRLW    $0x04, Z29, Z30
+	VPANDD    Z26, Z29, Z29
+	VPSHUFB   Z29, Z25, Z29
+	VPANDD    Z26, Z30, Z30
+	VPSHUFB   Z30, Z25, Z30
+
+resume0:
+	VMOVDQU32    (DX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VMOVDQU32    64(DX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	ADDQ         $0x000000c0, DX
+	INCQ         SI
+	VMOVDQU32    128(DX), Z29
+	CMPL         SI, (BX)
+	JEQ          escaped1
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume1:
+	VMOVDQU32    (DX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VMOVDQU32    64(DX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	ADDQ         $0x000000c0, DX
+	INCQ         SI
+	VMOVDQU32    128(DX), Z29
+	CMPL         SI, (BX)
+	JEQ          escaped2
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume2:
+	VMOVDQU32    (DX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VMOVDQU32    64(DX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	ADDQ         $0x000000c0, DX
+	INCQ         SI
+	VMOVDQU32    128(DX), Z29
+	CMPL         SI, (BX)
+	JEQ          escaped3
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume3:
+	VMOVDQU32    (DX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VMOVDQU32    64(DX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	ADDQ         $0x000000c0, DX
+	INCQ         SI
+	ADDQ         $0x10, AX
+	CMPQ         SI, DI
+	JL           step
+	MOVQ         c+0(FP), AX
+	MOVQ         cStride+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	VMOVUPS      Z6, 128(AX)
+	VMOVUPS      Z7, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVDQU32 4(BX), Z30
+	ADDQ      $0x44, BX
+	JMP       resume0
+
+escaped1:
+	VMOVDQU32 4(BX), Z30
+	ADDQ      $0x44, BX
+	JMP       resume1
+
+escaped2:
+	VMOVDQU32 4(BX), Z30
+	ADDQ      $0x44, BX
+	JMP       resume2
+
+escaped3:
+	VMOVDQU32 4(BX), Z30
+	ADDQ      $0x44, BX
+	JMP       resume3
+
+// func directPairsx3(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
+// Requires: AVX, AVX512BW, AVX512F
+TEXT ·directPairsx3(SB), NOSPLIT, $0-64
+	MOVQ            a+16(FP), AX
+	MOVQ            aStride+24(FP), CX
+	VPXORD          Z0, Z0, Z0
+	VPXORD          Z1, Z1, Z1
+	VPXORD          Z2, Z2, Z2
+	VPXORD          Z3, Z3, Z3
+	VPXORD          Z4, Z4, Z4
+	VPXORD          Z5, Z5, Z5
+	VPXORD          Z6, Z6, Z6
+	VPXORD          Z7, Z7, Z7
+	VPXORD          Z8, Z8, Z8
+	VPXORD          Z9, Z9, Z9
+	VPXORD          Z10, Z10, Z10
+	VPXORD          Z11, Z11, Z11
+	MOVQ            table+48(FP), DX
+	VBROADCASTI32X4 (DX), Z25
+	VPBROADCASTD    lanes0f0f0f0f<>+0(SB), Z26
+	MOVQ            packed+32(FP), DX
+	MOVQ            escapes+56(FP), BX
+	MOVQ            units+40(FP), DI
+	XORQ            SI, SI
+
+step:
+	VMOVDQU32 128(DX), Z29
+	CMPL      SI, (BX)
+	JEQ       escaped0
+	VPSRLW    $0x04, Z29, Z30
+	VPANDD    Z26, Z29, Z29
+	VPSHUFB   Z29, Z25, Z29
+	VPANDD    Z26, Z30, Z30
+	VPSHUFB   Z30, Z25, Z30
+
+resume0:
+	VMOVDQU32    (DX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VMOVDQU32    64(DX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	ADDQ         $0x000000c0, DX
+	INCQ         SI
+	VMOVDQU32    128(DX), Z29
+	CMPL         SI, (BX)
+	JEQ          escaped1
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume1:
+	VMOVDQU32    (DX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VMOVDQU32    64(DX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	ADDQ         $0x000000c0, DX
+	INCQ         SI
+	VMOVDQU32    128(DX), Z29
+	CMPL         SI, (BX)
+	JEQ          escaped2
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume2:
+	VMOVDQU32    (DX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VMOVDQU32    64(DX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	ADDQ         $0x000000c0, DX
+	INCQ         SI
+	VMOVDQU32    128(DX), Z29
+	CMPL         SI, (BX)
+	JEQ          escaped3
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume3:
+	VMOVDQU32    (DX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VMOVDQU32    64(DX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	ADDQ         $0x000000c0, DX
+	INCQ         SI
+	ADDQ         $0x10, AX
+	CMPQ         SI, DI
+	JL           step
+	MOVQ         c+0(FP), AX
+	MOVQ         cStride+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	VMOVUPS      Z6, 128(AX)
+	VMOVUPS      Z7, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	VMOVUPS      Z10, 128(AX)
+	VMOVUPS      Z11, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVDQU32 4(BX), Z30
+	ADDQ      $0x44, BX
+	JMP       resume0
+
+escaped1:
+	VMOVDQU32 4(BX), Z30
+	ADDQ      $0x44, BX
+	JMP       resume1
+
+escaped2:
+	VMOVDQU32 4(BX), Z30
+	ADDQ      $0x44, BX
+	JMP       resume2
+
+escaped3:
+	VMOVDQU32 4(BX), Z30
+	ADDQ      $0x44, BX
+	JMP       resume3
+
+// func directPairsx4(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
+// Requires: AVX, AVX512BW, AVX512F
+TEXT ·directPairsx4(SB), NOSPLIT, $0-64
+	MOVQ            a+16(FP), AX
+	MOVQ            aStride+24(FP), CX
+	VPXORD          Z0, Z0, Z0
+	VPXORD          Z1, Z1, Z1
+	VPXORD          Z2, Z2, Z2
+	VPXORD          Z3, Z3, Z3
+	VPXORD          Z4, Z4, Z4
+	VPXORD          Z5, Z5, Z5
+	VPXORD          Z6, Z6, Z6
+	VPXORD          Z7, Z7, Z7
+	VPXORD          Z8, Z8, Z8
+	VPXORD          Z9, Z9, Z9
+	VPXORD          Z10, Z10, Z10
+	VPXORD          Z11, Z11, Z11
+	LEAQ            (AX)(CX*8), DX
+	LEAQ            (DX)(CX*4), DX
+	VPXORD          Z12, Z12, Z12
+	VPXORD          Z13, Z13, Z13
+	VPXORD          Z14, Z14, Z14
+	VPXORD          Z15, Z15, Z15
+	MOVQ            table+48(FP), BX
+	VBROADCASTI32X4 (BX), Z25
+	VPBROADCASTD    lanes0f0f0f0f<>+0(SB), Z26
+	MOVQ            packed+32(FP), BX
+	MOVQ            escapes+56(FP), SI
+	MOVQ            units+40(FP), R8
+	XORQ            DI, DI
+
+step:
+	VMOVDQU32 128(BX), Z29
+	CMPL      DI, (SI)
+	JEQ       escaped0
+	VPSRLW    $0x04, Z29, Z30
+	VPANDD    Z26, Z29, Z29
+	VPSHUFB   Z29, Z25, Z29
+	VPANDD    Z26, Z30, Z30
+	VPSHUFB   Z30, Z25, Z30
+
+resume0:
+	VMOVDQU32    (BX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VBROADCASTSS (DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xe352
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VBROADCASTSS 4(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xe352
+	VMOVDQU32    64(BX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VBROADCASTSS 8(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xe352
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VBROADCASTSS 12(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xe352
+	ADDQ         $0x000000c0, BX
+	INCQ         DI
+	VMOVDQU32    128(BX), Z29
+	CMPL         DI, (SI)
+	JEQ          escaped1
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume1:
+	VMOVDQU32    (BX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VBROADCASTSS (DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xeb52
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VBROADCASTSS 4(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xeb52
+	VMOVDQU32    64(BX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VBROADCASTSS 8(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xeb52
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VBROADCASTSS 12(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xeb52
+	ADDQ         $0x000000c0, BX
+	INCQ         DI
+	VMOVDQU32    128(BX), Z29
+	CMPL         DI, (SI)
+	JEQ          escaped2
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume2:
+	VMOVDQU32    (BX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VBROADCASTSS (DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xf352
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VBROADCASTSS 4(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xf352
+	VMOVDQU32    64(BX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VBROADCASTSS 8(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xf352
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VBROADCASTSS 12(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xf352
+	ADDQ         $0x000000c0, BX
+	INCQ         DI
+	VMOVDQU32    128(BX), Z29
+	CMPL         DI, (SI)
+	JEQ          escaped3
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume3:
+	VMOVDQU32    (BX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VBROADCASTSS (DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xfb52
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VBROADCASTSS 4(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xfb52
+	VMOVDQU32    64(BX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VBROADCASTSS 8(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xfb52
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VBROADCASTSS 12(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xfb52
+	ADDQ         $0x000000c0, BX
+	INCQ         DI
+	ADDQ         $0x10, AX
+	ADDQ         $0x10, DX
+	CMPQ         DI, R8
+	JL           step
+	MOVQ         c+0(FP), AX
+	MOVQ         cStride+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	VMOVUPS      Z6, 128(AX)
+	VMOVUPS      Z7, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	VMOVUPS      Z10, 128(AX)
+	VMOVUPS      Z11, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z12, (AX)
+	VMOVUPS      Z13, 64(AX)
+	VMOVUPS      Z14, 128(AX)
+	VMOVUPS      Z15, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVDQU32 4(SI), Z30
+	ADDQ      $0x44, SI
+	JMP       resume0
+
+escaped1:
+	VMOVDQU32 4(SI), Z30
+	ADDQ      $0x44, SI
+	JMP       resume1
+
+escaped2:
+	VMOVDQU32 4(SI), Z30
+	ADDQ      $0x44, SI
+	JMP       resume2
+
+escaped3:
+	VMOVDQU32 4(SI), Z30
+	ADDQ      $0x44, SI
+	JMP       resume3
+
+// func directPairsx5(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
+// Requires: AVX, AVX512BW, AVX512F
+TEXT ·directPairsx5(SB), NOSPLIT, $0-64
+	MOVQ            a+16(FP), AX
+	MOVQ            aStride+24(FP), CX
+	VPXORD          Z0, Z0, Z0
+	VPXORD          Z1, Z1, Z1
+	VPXORD          Z2, Z2, Z2
+	VPXORD          Z3, Z3, Z3
+	VPXORD          Z4, Z4, Z4
+	VPXORD          Z5, Z5, Z5
+	VPXORD          Z6, Z6, Z6
+	VPXORD          Z7, Z7, Z7
+	VPXORD          Z8, Z8, Z8
+	VPXORD          Z9, Z9, Z9
+	VPXORD          Z10, Z10, Z10
+	VPXORD          Z11, Z11, Z11
+	LEAQ            (AX)(CX*8), DX
+	LEAQ            (DX)(CX*4), DX
+	VPXORD          Z12, Z12, Z12
+	VPXORD          Z13, Z13, Z13
+	VPXORD          Z14, Z14, Z14
+	VPXORD          Z15, Z15, Z15
+	VPXORD          Z16, Z16, Z16
+	VPXORD          Z17, Z17, Z17
+	VPXORD          Z18, Z18, Z18
+	VPXORD          Z19, Z19, Z19
+	MOVQ            table+48(FP), BX
+	VBROADCASTI32X4 (BX), Z25
+	VPBROADCASTD    lanes0f0f0f0f<>+0(SB), Z26
+	MOVQ            packed+32(FP), BX
+	MOVQ            escapes+56(FP), SI
+	MOVQ            units+40(FP), R8
+	XORQ            DI, DI
+
+step:
+	VMOVDQU32 128(BX), Z29
+	CMPL      DI, (SI)
+	JEQ       escaped0
+	VPSRLW    $0x04, Z29, Z30
+	VPANDD    Z26, Z29, Z29
+	VPSHUFB   Z29, Z25, Z29
+	VPANDD    Z26, Z30, Z30
+	VPSHUFB   Z30, Z25, Z30
+
+resume0:
+	VMOVDQU32    (BX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VBROADCASTSS (DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xe352
+	VBROADCASTSS (DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xc352
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VBROADCASTSS 4(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xe352
+	VBROADCASTSS 4(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xc352
+	VMOVDQU32    64(BX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VBROADCASTSS 8(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xe352
+	VBROADCASTSS 8(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xc352
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VBROADCASTSS 12(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xe352
+	VBROADCASTSS 12(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xc352
+	ADDQ         $0x000000c0, BX
+	INCQ         DI
+	VMOVDQU32    128(BX), Z29
+	CMPL         DI, (SI)
+	JEQ          escaped1
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume1:
+	VMOVDQU32    (BX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VBROADCASTSS (DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xeb52
+	VBROADCASTSS (DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xcb52
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VBROADCASTSS 4(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xeb52
+	VBROADCASTSS 4(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xcb52
+	VMOVDQU32    64(BX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VBROADCASTSS 8(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xeb52
+	VBROADCASTSS 8(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xcb52
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VBROADCASTSS 12(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xeb52
+	VBROADCASTSS 12(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xcb52
+	ADDQ         $0x000000c0, BX
+	INCQ         DI
+	VMOVDQU32    128(BX), Z29
+	CMPL         DI, (SI)
+	JEQ          escaped2
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume2:
+	VMOVDQU32    (BX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VBROADCASTSS (DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xf352
+	VBROADCASTSS (DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xd352
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VBROADCASTSS 4(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xf352
+	VBROADCASTSS 4(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xd352
+	VMOVDQU32    64(BX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VBROADCASTSS 8(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xf352
+	VBROADCASTSS 8(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xd352
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VBROADCASTSS 12(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xf352
+	VBROADCASTSS 12(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xd352
+	ADDQ         $0x000000c0, BX
+	INCQ         DI
+	VMOVDQU32    128(BX), Z29
+	CMPL         DI, (SI)
+	JEQ          escaped3
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume3:
+	VMOVDQU32    (BX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VBROADCASTSS (DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xfb52
+	VBROADCASTSS (DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xdb52
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VBROADCASTSS 4(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xfb52
+	VBROADCASTSS 4(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xdb52
+	VMOVDQU32    64(BX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VBROADCASTSS 8(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xfb52
+	VBROADCASTSS 8(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xdb52
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VBROADCASTSS 12(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xfb52
+	VBROADCASTSS 12(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xdb52
+	ADDQ         $0x000000c0, BX
+	INCQ         DI
+	ADDQ         $0x10, AX
+	ADDQ         $0x10, DX
+	CMPQ         DI, R8
+	JL           step
+	MOVQ         c+0(FP), AX
+	MOVQ         cStride+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	VMOVUPS      Z6, 128(AX)
+	VMOVUPS      Z7, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	VMOVUPS      Z10, 128(AX)
+	VMOVUPS      Z11, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z12, (AX)
+	VMOVUPS      Z13, 64(AX)
+	VMOVUPS      Z14, 128(AX)
+	VMOVUPS      Z15, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z16, (AX)
+	VMOVUPS      Z17, 64(AX)
+	VMOVUPS      Z18, 128(AX)
+	VMOVUPS      Z19, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVDQU32 4(SI), Z30
+	ADDQ      $0x44, SI
+	JMP       resume0
+
+escaped1:
+	VMOVDQU32 4(SI), Z30
+	ADDQ      $0x44, SI
+	JMP       resume1
+
+escaped2:
+	VMOVDQU32 4(SI), Z30
+	ADDQ      $0x44, SI
+	JMP       resume2
+
+escaped3:
+	VMOVDQU32 4(SI), Z30
+	ADDQ      $0x44, SI
+	JMP       resume3
+
+// func directPairsx6(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
+// Requires: AVX, AVX512BW, AVX512F
+TEXT ·directPairsx6(SB), NOSPLIT, $0-64
+	MOVQ            a+16(FP), AX
+	MOVQ            aStride+24(FP), CX
+	VPXORD          Z0, Z0, Z0
+	VPXORD          Z1, Z1, Z1
+	VPXORD          Z2, Z2, Z2
+	VPXORD          Z3, Z3, Z3
+	VPXORD          Z4, Z4, Z4
+	VPXORD          Z5, Z5, Z5
+	VPXORD          Z6, Z6, Z6
+	VPXORD          Z7, Z7, Z7
+	VPXORD          Z8, Z8, Z8
+	VPXORD          Z9, Z9, Z9
+	VPXORD          Z10, Z10, Z10
+	VPXORD          Z11, Z11, Z11
+	LEAQ            (AX)(CX*8), DX
+	LEAQ            (DX)(CX*4), DX
+	VPXORD          Z12, Z12, Z12
+	VPXORD          Z13, Z13, Z13
+	VPXORD          Z14, Z14, Z14
+	VPXORD          Z15, Z15, Z15
+	VPXORD          Z16, Z16, Z16
+	VPXORD          Z17, Z17, Z17
+	VPXORD          Z18, Z18, Z18
+	VPXORD          Z19, Z19, Z19
+	VPXORD          Z20, Z20, Z20
+	VPXORD          Z21, Z21, Z21
+	VPXORD          Z22, Z22, Z22
+	VPXORD          Z23, Z23, Z23
+	MOVQ            table+48(FP), BX
+	VBROADCASTI32X4 (BX), Z25
+	VPBROADCASTD    lanes0f0f0f0f<>+0(SB), Z26
+	MOVQ            packed+32(FP), BX
+	MOVQ            escapes+56(FP), SI
+	MOVQ            units+40(FP), R8
+	XORQ            DI, DI
+
+step:
+	VMOVDQU32 128(BX), Z29
+	CMPL      DI, (SI)
+	JEQ       escaped0
+	VPSRLW    $0x04, Z29, Z30
+	VPANDD    Z26, Z29, Z29
+	VPSHUFB   Z29, Z25, Z29
+	VPANDD    Z26, Z30, Z30
+	VPSHUFB   Z30, Z25, Z30
+
+resume0:
+	VMOVDQU32    (BX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VBROADCASTSS (DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xe352
+	VBROADCASTSS (DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xc352
+	VBROADCASTSS (DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xe352
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VBROADCASTSS 4(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xe352
+	VBROADCASTSS 4(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xc352
+	VBROADCASTSS 4(DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xe352
+	VMOVDQU32    64(BX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VBROADCASTSS 8(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xe352
+	VBROADCASTSS 8(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xc352
+	VBROADCASTSS 8(DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xe352
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xc352
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xe352
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xc352
+	VBROADCASTSS 12(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xe352
+	VBROADCASTSS 12(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xc352
+	VBROADCASTSS 12(DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xe352
+	ADDQ         $0x000000c0, BX
+	INCQ         DI
+	VMOVDQU32    128(BX), Z29
+	CMPL         DI, (SI)
+	JEQ          escaped1
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume1:
+	VMOVDQU32    (BX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VBROADCASTSS (DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xeb52
+	VBROADCASTSS (DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xcb52
+	VBROADCASTSS (DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xeb52
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VBROADCASTSS 4(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xeb52
+	VBROADCASTSS 4(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xcb52
+	VBROADCASTSS 4(DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xeb52
+	VMOVDQU32    64(BX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VBROADCASTSS 8(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xeb52
+	VBROADCASTSS 8(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xcb52
+	VBROADCASTSS 8(DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xeb52
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xcb52
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xeb52
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xcb52
+	VBROADCASTSS 12(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xeb52
+	VBROADCASTSS 12(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xcb52
+	VBROADCASTSS 12(DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xeb52
+	ADDQ         $0x000000c0, BX
+	INCQ         DI
+	VMOVDQU32    128(BX), Z29
+	CMPL         DI, (SI)
+	JEQ          escaped2
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume2:
+	VMOVDQU32    (BX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VBROADCASTSS (DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xf352
+	VBROADCASTSS (DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xd352
+	VBROADCASTSS (DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xf352
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VBROADCASTSS 4(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xf352
+	VBROADCASTSS 4(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xd352
+	VBROADCASTSS 4(DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xf352
+	VMOVDQU32    64(BX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VBROADCASTSS 8(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xf352
+	VBROADCASTSS 8(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xd352
+	VBROADCASTSS 8(DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xf352
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xd352
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xf352
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xd352
+	VBROADCASTSS 12(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xf352
+	VBROADCASTSS 12(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xd352
+	VBROADCASTSS 12(DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xf352
+	ADDQ         $0x000000c0, BX
+	INCQ         DI
+	VMOVDQU32    128(BX), Z29
+	CMPL         DI, (SI)
+	JEQ          escaped3
+	VPSRLW       $0x04, Z29, Z30
+	VPANDD       Z26, Z29, Z29
+	VPSHUFB      Z29, Z25, Z29
+	VPANDD       Z26, Z30, Z30
+	VPSHUFB      Z30, Z25, Z30
+
+resume3:
+	VMOVDQU32    (BX), Z28
+	VPUNPCKLBW   Z29, Z28, Z27
+	VBROADCASTSS (AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS (AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS (AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VBROADCASTSS (DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xfb52
+	VBROADCASTSS (DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xdb52
+	VBROADCASTSS (DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xfb52
+	VPUNPCKHBW   Z29, Z28, Z27
+	VBROADCASTSS 4(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 4(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS 4(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VBROADCASTSS 4(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xfb52
+	VBROADCASTSS 4(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xdb52
+	VBROADCASTSS 4(DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xfb52
+	VMOVDQU32    64(BX), Z28
+	VPUNPCKLBW   Z30, Z28, Z27
+	VBROADCASTSS 8(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 8(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS 8(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VBROADCASTSS 8(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xfb52
+	VBROADCASTSS 8(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xdb52
+	VBROADCASTSS 8(DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xfb52
+	VPUNPCKHBW   Z30, Z28, Z27
+	VBROADCASTSS 12(AX), Z24
+	LONG         $0x403e9262
+	WORD         $0xdb52
+	VBROADCASTSS 12(AX)(CX*4), Z24
+	LONG         $0x403e9262
+	WORD         $0xfb52
+	VBROADCASTSS 12(AX)(CX*8), Z24
+	LONG         $0x403e1262
+	WORD         $0xdb52
+	VBROADCASTSS 12(DX), Z24
+	LONG         $0x403e1262
+	WORD         $0xfb52
+	VBROADCASTSS 12(DX)(CX*4), Z24
+	LONG         $0x403e8262
+	WORD         $0xdb52
+	VBROADCASTSS 12(DX)(CX*8), Z24
+	LONG         $0x403e8262
+	WORD         $0xfb52
+	ADDQ         $0x000000c0, BX
+	INCQ         DI
+	ADDQ         $0x10, AX
+	ADDQ         $0x10, DX
+	CMPQ         DI, R8
+	JL           step
+	MOVQ         c+0(FP), AX
+	MOVQ         cStride+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      Z3, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	VMOVUPS      Z6, 128(AX)
+	VMOVUPS      Z7, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	VMOVUPS      Z10, 128(AX)
+	VMOVUPS      Z11, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z12, (AX)
+	VMOVUPS      Z13, 64(AX)
+	VMOVUPS      Z14, 128(AX)
+	VMOVUPS      Z15, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z16, (AX)
+	VMOVUPS      Z17, 64(AX)
+	VMOVUPS      Z18, 128(AX)
+	VMOVUPS      Z19, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VMOVUPS      Z20, (AX)
+	VMOVUPS      Z21, 64(AX)
+	VMOVUPS      Z22, 128(AX)
+	VMOVUPS      Z23, 192(AX)
+	LEAQ         (AX)(CX*4), AX
+	VZEROUPPER
+	RET
+
+escaped0:
+	VMOVDQU32 4(SI), Z30
+	ADDQ      $0x44, SI
+	JMP       resume0
+
+escaped1:
+	VMOVDQU32 4(SI), Z30
+	ADDQ      $0x44, SI
+	JMP       resume1
+
+escaped2:
+	VMOVDQU32 4(SI), Z30
+	ADDQ      $0x44, SI
+	JMP       resume2
+
+escaped3:
+	VMOVDQU32 4(SI), Z30
+	ADDQ      $0x44, SI
+	JMP       resume3
+
 // func maximumAVX512(x []float32) float32
 // Requires: AVX, AVX512F
 TEXT ·maximumAVX512(SB), NOSPLIT, $0-28

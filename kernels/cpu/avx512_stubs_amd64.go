@@ -315,6 +315,33 @@ func roundPairsAVX512(dst []uint16, x []float32)
 func transposePairsAVX512(dst *byte, src *byte, rows *[16]int, depth int)
 
 //go:noescape
+func highestAVX512(plain *byte, units int) uint32
+
+//go:noescape
+func squeezeAVX512(packed *byte, plain *byte, units int, table *[16]byte, escapes *uint32) int
+
+//go:noescape
+func expandAVX512(plain *byte, packed *byte, units int, table *[16]byte, escapes *uint32)
+
+//go:noescape
+func directPairsx1(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
+
+//go:noescape
+func directPairsx2(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
+
+//go:noescape
+func directPairsx3(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
+
+//go:noescape
+func directPairsx4(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
+
+//go:noescape
+func directPairsx5(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
+
+//go:noescape
+func directPairsx6(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
+
+//go:noescape
 func maximumAVX512(x []float32) float32
 
 //go:noescape

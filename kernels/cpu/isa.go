@@ -46,12 +46,20 @@ type directFunc func(c *float32, records, packed *byte, panelStride, blocks int)
 type wideFunc func(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
 
 // pairKernels multiply bf16 weights by inputs that are rounded to bf16. Each step
-// of a chain takes two of them, so a tile's depth counts pairs.
+// of a chain takes two of them, so a tile's depth counts pairs. See [squeezed].
 type pairKernels struct {
 	round     func(dst []uint16, x []float32)
-	product   [tileRows + 1]productFunc // by height
 	transpose transposeFunc
+	// highest returns the largest high byte of a plain group, without its sign.
+	highest func(plain *byte, units int) uint32
+	// squeeze returns the number of escapes that it wrote.
+	squeeze func(packed, plain *byte, units int, table *[16]byte, escapes *uint32) int
+	expand  func(plain, packed *byte, units int, table *[16]byte, escapes *uint32)
+	product [tileRows + 1]productFunc // of plain panels, by height
+	direct  [tileRows + 1]directPairsFunc
 }
+
+type directPairsFunc func(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
 
 // transposeFunc packs a 16-bit panel, for a depth that is a multiple of 8. Slot j
 // takes its values from rows[j] bytes into src.

@@ -53,7 +53,8 @@ var avx512BF16 = func() isa {
 	paired := avx512
 	paired.name = "avx512-bf16"
 	paired.pairs = &pairKernels{
-		round: roundPairsAVX512, transpose: transposePairsAVX512,
+		round: roundPairsAVX512, transpose: transposePairsAVX512, highest: highestAVX512, squeeze: squeezeAVX512, expand: expandAVX512,
+		direct:  [...]directPairsFunc{nil, directPairsx1, directPairsx2, directPairsx3, directPairsx4, directPairsx5, directPairsx6},
 		product: [...]productFunc{nil, product512Pairsx1, product512Pairsx2, product512Pairsx3, product512Pairsx4, product512Pairsx5, product512Pairsx6},
 	}
 	return paired

@@ -72,7 +72,7 @@ func TestEveryFloatTileIsExactAndKeepsToItsPlace(t *testing.T) {
 		if isa.pairs != nil {
 			rounded := make([]byte, 2*len(a))
 			isa.pairs.round(view[uint16](rounded), a)
-			checkProducts(piece{dtype: kernels.BF16, paired: true}, &isa.pairs.product, &view[float32](rounded)[0], 2)
+			checkProducts(piece{dtype: kernels.BF16, squeezed: []squeezed{}}, &isa.pairs.product, &view[float32](rounded)[0], 2)
 		}
 		const page, pageBytes = kernels.PageSize, groupPanels * valuePanelBytes
 		values := pack(piece{dtype: kernels.F16}, func(panel, k int) int { return ((2-k/page)*groupPanels+panel)*page + k%page })

@@ -25,15 +25,18 @@ func (r *runner) multiply(dst, src *grid, pieces []piece, rows int) {
 		m, inputs := &pieces[i], src
 		if m.layout != nil {
 			r.quantise(src, m, rows)
-		} else if m.paired {
+		} else if m.paired() {
 			inputs = r.round(src, rows)
 		}
 		r.pool.run(blocks*m.groups, func(thread, task int) {
 			s, first, group := &r.scratch[thread], task/m.groups*height, task%m.groups
 			count := min(height, rows-first)
-			if m.layout != nil {
+			switch {
+			case m.layout != nil:
 				r.integerBlock(s, m, group, first, count)
-			} else {
+			case m.paired():
+				r.squeezedBlock(s, inputs, m, group, first, count)
+			default:
 				r.floatBlock(s, inputs, m, group, first, count)
 			}
 			for row := range count {
@@ -52,10 +55,6 @@ func spread(rows int) int { return min(max(rows/tileRows, 1), 4) }
 
 // floatBlock sets the scratch's sums to a group's outputs for some rows.
 func (r *runner) floatBlock(s *scratch, src *grid, m *piece, group, first, count int) {
-	products, depth := &r.isa.product[m.dtype], m.depth
-	if m.paired {
-		products, depth = &r.isa.pairs.product, ceilDiv(depth, 2)
-	}
 	for tile := 0; tile*tileRows < count; tile++ {
 		row := tile * tileRows
 		rows := min(tileRows, count-row)
@@ -66,26 +65,15 @@ func (r *runner) floatBlock(s *scratch, src *grid, m *piece, group, first, count
 		case count > tileRows || r.isa.tilePanels[rows] == 1: // a second stream beats one alone
 			ahead, step = m.panelBytes+tile*m.panelBytes/n, ceilDiv(lineBytes, n)
 		}
-		product, width := products[rows], r.isa.tilePanels[rows]
+		product, width := r.isa.product[m.dtype][rows], r.isa.tilePanels[rows]
 		for p := 0; p < groupPanels; p += width {
 			for i := range width {
 				s.panels[i] = &m.panel(group, p+i)[0]
 				s.next[i] = past(s.panels[i], ahead)
 			}
-			product(&s.sums[row*groupColumns+p*panelColumns], groupColumns, &src.row(first + row)[0], src.stride, &s.panels, depth, &s.next, step)
+			product(&s.sums[row*groupColumns+p*panelColumns], groupColumns, &src.row(first + row)[0], src.stride, &s.panels, m.depth, &s.next, step)
 		}
 	}
-}
-
-// round returns rows whose every element holds two of src's, in bf16.
-func (r *runner) round(src *grid, rows int) *grid {
-	r.rounded.padded, r.rounded.stride = src.padded/2, src.padded/2+lineBytes/4
-	r.pool.run(ceilDiv(rows, tileRows), func(_, tile int) {
-		for row := tile * tileRows; row < min((tile+1)*tileRows, rows); row++ {
-			r.isa.pairs.round(view[uint16](r.records[4*row*r.rounded.stride:]), src.row(row))
-		}
-	})
-	return &r.rounded
 }
 
 // recordsOf returns the first of a row's records for a product with m. A tile's

@@ -10,30 +10,36 @@ import (
 	"github.com/stoic-llm/stoic/kernels"
 )
 
+// loadMatrix returns a runner that has one matrix, and a buffer each for its inputs and outputs.
+func loadMatrix(t *testing.T, isa *isa, dtype kernels.DType, data []byte, inputs, outputs, rows int) *runner {
+	device := newDevice(t, Options{Threads: 2})
+	device.isa = isa
+	t.Cleanup(func() { require.NoError(t, device.Close()) })
+	layout := kernels.Layout{Attention: kernels.Attention{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 64}}
+	layout.Buffer(inputs)
+	layout.Buffer(outputs)
+	layout.Matrix(kernels.Weights{Inputs: inputs, Parts: []kernels.Part{{Type: dtype, Rows: outputs, Read: func(first int, dst []byte) error {
+		copy(dst, data[dtype.Bytes(first*inputs):])
+		return nil
+	}}}})
+	loaded, err := device.Load(t.Context(), &layout, kernels.Limits{Rows: rows})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, loaded.Close()) })
+	return loaded.(*runner)
+}
+
 // The conformance suite must allow for the rounding of inputs. These inputs lose
 // next to nothing by it, and the first rows and columns are the extremes, at which
 // 16-bit sums come closest to overflowing.
 func TestIntegerProductsAreExact(t *testing.T) {
 	const inputs, outputs, maxRows = 512, 70, 15
 	eachISA(t, func(t *testing.T, isa *isa) {
-		device := newDevice(t, Options{Threads: 2})
-		device.isa = isa
-		defer device.Close()
 		for dtype := kernels.Q8_0; dtype < kernels.DTypes; dtype++ {
 			rng := rand.New(rand.NewPCG(1, uint64(dtype)))
 			data, weights := randomBlocks(rng, dtype, outputs, inputs), make([]float32, outputs*inputs)
 			dtype.Decode(weights, data)
 
-			layout := kernels.Layout{Attention: kernels.Attention{Layers: 1, Heads: 1, KVHeads: 1, HeadSize: 64}}
-			layout.Buffer(inputs)
-			layout.Buffer(outputs)
-			layout.Matrix(kernels.Weights{Inputs: inputs, Parts: []kernels.Part{{Type: dtype, Rows: outputs, Read: func(first int, dst []byte) error {
-				copy(dst, data[dtype.Bytes(first*inputs):])
-				return nil
-			}}}})
-			loaded, err := device.Load(t.Context(), &layout, kernels.Limits{Rows: maxRows})
-			require.NoError(t, err)
-			r := loaded.(*runner)
+			r := loadMatrix(t, isa, dtype, data, inputs, outputs, maxRows)
 			src, dst := &r.buffers[0], &r.buffers[1]
 			fill(src.row(0), 127)
 			fill(src.row(1), -127)
@@ -59,7 +65,6 @@ func TestIntegerProductsAreExact(t *testing.T) {
 					}
 				}
 			}
-			require.NoError(t, loaded.Close())
 		}
 	})
 }

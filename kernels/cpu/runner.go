@@ -37,7 +37,7 @@ type runner struct {
 type scratch struct {
 	panels, next [groupPanels]*byte
 	sums         []float32 // a task's outputs, before bias and activation
-	wide         []byte    // an unpacked panel
+	wide         []byte    // unpacked panels
 	halves       []uint16  // a head on its way into the cache
 	attention    attentionScratch
 	sampler      sampler
@@ -52,17 +52,16 @@ func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *aren
 	headInputs, recordBytes, wideBytes := 0, 0, 0
 	for i := range layout.Matrices {
 		w := &layout.Matrices[i]
-		output := w.Rows() == layout.Vocabulary
-		r.matrices = append(r.matrices, newMatrix(d.isa, w, output, a))
+		r.matrices = append(r.matrices, newMatrix(d.isa, w, a))
 		for _, m := range r.matrices[i] {
 			if k := &d.isa.integer[m.dtype]; m.layout != nil {
 				runs := m.depth / m.layout.Run
 				recordBytes, wideBytes = max(recordBytes, runs*k.recordBytes), max(wideBytes, runs*k.wideBytes)
-			} else if m.paired {
-				recordBytes = max(recordBytes, 2*roundUp(m.depth, groupColumns)+lineBytes)
+			} else if m.paired() {
+				recordBytes, wideBytes = max(recordBytes, 2*roundUp(m.depth, groupColumns)+lineBytes), max(wideBytes, m.plainBytes())
 			}
 		}
-		if output {
+		if w.Rows() == layout.Vocabulary {
 			headInputs = max(headInputs, w.Inputs)
 		}
 	}
@@ -75,9 +74,9 @@ func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *aren
 		r.buffers = append(r.buffers, a.grid(limits.Rows/buffer.Merge, buffer.Width))
 	}
 	r.turns = a.grid(limits.Rows, r.shape.HeadSize)
-	r.hidden = a.grid(min(limits.Rows, logitRows), headInputs)
-	r.logits = a.grid(min(limits.Rows, logitRows), layout.Vocabulary)
-	r.records = a.bytes(roundUp(limits.Rows, tileRows) * recordBytes)
+	r.hidden = a.grid(min(2*limits.Rows, logitRows), headInputs)
+	r.logits = a.grid(min(2*limits.Rows, logitRows), layout.Vocabulary)
+	r.records = a.bytes(roundUp(max(limits.Rows, logitRows), tileRows) * recordBytes)
 	r.rounded.data = view[float32](r.records)
 	r.plan.partials = newPartials(a, sharedPartials, r.shape.HeadSize)
 	for range d.pool.threads {

@@ -12,19 +12,38 @@ import (
 const logitRows = 8 * tileRows
 
 func (r *runner) Sample(src kernels.Buffer, head kernels.Matrix) {
-	outputs := r.step.Outputs
+	outputs, parts := r.step.Outputs, 1
+	// Rounding this product's inputs would fall straight on the logits. So what
+	// rounding takes from each row is a row too, and their logits are added.
+	if r.matrices[head-1][0].paired() {
+		parts = 2
+	}
 	r.results = slices.Grow(r.results[:0], len(outputs))[:len(outputs)]
-	for first := 0; first < len(outputs); first += logitRows {
-		slice := outputs[first:min(first+logitRows, len(outputs))]
+	for first := 0; first < len(outputs); first += logitRows / parts {
+		slice := outputs[first:min(first+logitRows/parts, len(outputs))]
 		for i := range slice {
-			copy(r.hidden.row(i), r.buffers[src-1].row(slice[i].Row))
+			row := r.buffers[src-1].row(slice[i].Row)
+			if copy(r.hidden.row(parts*i), row); parts == 2 {
+				splitBF16(r.hidden.row(2*i), r.hidden.row(2*i+1))
+			}
 		}
-		r.multiply(&r.logits, &r.hidden, r.matrices[head-1], len(slice))
+		r.multiply(&r.logits, &r.hidden, r.matrices[head-1], parts*len(slice))
 		r.pool.run(len(slice), func(thread, i int) {
-			logits := r.logits.row(i)
+			logits := r.logits.row(parts * i)
+			if parts == 2 {
+				r.isa.add(logits, r.logits.row(2*i+1))
+			}
 			fill(logits[r.vocabulary:], minusInfinity)
 			r.scratch[thread].sampler.answer(&r.results[first+i], &slice[i], logits, r.vocabulary-r.step.Padding)
 		})
+	}
+}
+
+// splitBF16 cuts x down to what bf16 holds, and sets rest to what it cut.
+func splitBF16(x, rest []float32) {
+	for i, v := range x {
+		x[i] = math.Float32frombits(math.Float32bits(v) &^ 0xffff)
+		rest[i] = v - x[i]
 	}
 }
 

@@ -56,6 +56,7 @@ func avx512() {
 	integerProducts512()
 	roundPairs()
 	transposePairs()
+	squeezing()
 	maximum512()
 	expSum512()
 	gate512()
@@ -137,6 +138,10 @@ func (t *tile512) accumulate(depth int, panels []Mem) {
 			}
 		}
 	}
+	t.advance(depth)
+}
+
+func (t *tile512) advance(depth int) {
 	for r := 0; r < len(t.rows); r += 3 {
 		ADDQ(U8(4*depth), t.rows[r].Base)
 	}
