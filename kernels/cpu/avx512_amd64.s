@@ -8081,7 +8081,7 @@ block_end:
 	RET
 
 // func direct512Q8_0x1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q8_0x1(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -8098,6 +8098,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z1
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z2
 	VMOVDQU32        32(CX), Z3
 	VPBROADCASTD     (BX), Z4
@@ -8235,7 +8236,7 @@ run_end:
 	RET
 
 // func direct512Q8_0x2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q8_0x2(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -8253,6 +8254,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z2
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z3
 	VPBROADCASTD     84(BX), Z4
 	VMOVDQU32        32(CX), Z5
@@ -8447,7 +8449,7 @@ run_end:
 	RET
 
 // func direct512Q8_0x3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q8_0x3(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -8466,6 +8468,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z3
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z4
 	VPBROADCASTD     84(BX), Z5
 	VPBROADCASTD     128(BX), Z6
@@ -8717,7 +8720,7 @@ run_end:
 	RET
 
 // func direct512Q8_0x4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q8_0x4(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -8737,6 +8740,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z4
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z5
 	VPBROADCASTD     84(BX), Z6
 	VPBROADCASTD     128(BX), Z7
@@ -9045,7 +9049,7 @@ run_end:
 	RET
 
 // func direct512Q8_0x5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q8_0x5(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -9066,6 +9070,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z5
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z6
 	VPBROADCASTD     84(BX), Z7
 	VPBROADCASTD     128(BX), Z8
@@ -9431,7 +9436,7 @@ run_end:
 	RET
 
 // func direct512Q8_0x6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q8_0x6(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -9453,6 +9458,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z6
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z7
 	VPBROADCASTD     84(BX), Z8
 	VPBROADCASTD     128(BX), Z9
@@ -10002,7 +10008,7 @@ DATA lanes0f0f0f0f<>+28(SB)/4, $0x0f0f0f0f
 GLOBL lanes0f0f0f0f<>(SB), RODATA|NOPTR, $32
 
 // func direct512Q4_0x1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q4_0x1(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -10020,6 +10026,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z2
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z3
 	VMOVDQU32        32(CX), Z4
 	VPANDD           Z1, Z4, Z5
@@ -10074,7 +10081,7 @@ panel_end:
 	RET
 
 // func direct512Q4_0x2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q4_0x2(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -10093,6 +10100,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z3
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z4
 	VPBROADCASTD     84(BX), Z5
 	VMOVDQU32        32(CX), Z6
@@ -10168,7 +10176,7 @@ panel_end:
 	RET
 
 // func direct512Q4_0x3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q4_0x3(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -10188,6 +10196,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z4
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z5
 	VPBROADCASTD     84(BX), Z6
 	VPBROADCASTD     128(BX), Z7
@@ -10284,7 +10293,7 @@ panel_end:
 	RET
 
 // func direct512Q4_0x4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q4_0x4(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -10305,6 +10314,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z5
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z6
 	VPBROADCASTD     84(BX), Z7
 	VPBROADCASTD     128(BX), Z8
@@ -10422,7 +10432,7 @@ panel_end:
 	RET
 
 // func direct512Q4_0x5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q4_0x5(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -10444,6 +10454,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z6
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z7
 	VPBROADCASTD     84(BX), Z8
 	VPBROADCASTD     128(BX), Z9
@@ -10582,7 +10593,7 @@ panel_end:
 	RET
 
 // func direct512Q4_0x6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q4_0x6(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -10605,6 +10616,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z7
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z8
 	VPBROADCASTD     84(BX), Z9
 	VPBROADCASTD     128(BX), Z10
@@ -10943,7 +10955,7 @@ DATA lanes10101010<>+28(SB)/4, $0x10101010
 GLOBL lanes10101010<>(SB), RODATA|NOPTR, $32
 
 // func direct512Q5_0x1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q5_0x1(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -10965,6 +10977,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z6
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z7
 	VMOVDQU32        32(CX), Z8
 	VPANDD           Z1, Z8, Z9
@@ -11027,7 +11040,7 @@ panel_end:
 	RET
 
 // func direct512Q5_0x2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q5_0x2(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -11050,6 +11063,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z7
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z8
 	VPBROADCASTD     84(BX), Z9
 	VMOVDQU32        32(CX), Z10
@@ -11133,7 +11147,7 @@ panel_end:
 	RET
 
 // func direct512Q5_0x3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q5_0x3(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -11157,6 +11171,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z8
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z9
 	VPBROADCASTD     84(BX), Z10
 	VPBROADCASTD     128(BX), Z11
@@ -11261,7 +11276,7 @@ panel_end:
 	RET
 
 // func direct512Q5_0x4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q5_0x4(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -11286,6 +11301,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z9
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z10
 	VPBROADCASTD     84(BX), Z11
 	VPBROADCASTD     128(BX), Z12
@@ -11411,7 +11427,7 @@ panel_end:
 	RET
 
 // func direct512Q5_0x5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q5_0x5(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -11437,6 +11453,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z10
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z11
 	VPBROADCASTD     84(BX), Z12
 	VPBROADCASTD     128(BX), Z13
@@ -11583,7 +11600,7 @@ panel_end:
 	RET
 
 // func direct512Q5_0x6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q5_0x6(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -11610,6 +11627,7 @@ panel:
 
 block:
 	VCVTPH2PS        (CX), Z11
+	PREFETCHT1       2080(CX)
 	VPBROADCASTD     40(BX), Z12
 	VPBROADCASTD     84(BX), Z13
 	VPBROADCASTD     128(BX), Z14
@@ -11847,6 +11865,11 @@ TEXT ·widen512Q4_K(SB), NOSPLIT, $0-24
 	JL           block_end
 
 block:
+	MOVQ      (CX), DX
+	MOVQ      64(CX), DX
+	MOVQ      128(CX), DX
+	MOVQ      192(CX), DX
+	MOVQ      256(CX), DX
 	VCVTPH2PS (CX), Z1
 	VCVTPH2PS 32(CX), Z2
 	MOVQ      CX, DX
@@ -11906,7 +11929,7 @@ block_end:
 	RET
 
 // func direct512Q4_Kx1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q4_Kx1(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -11923,6 +11946,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z2
 	VCVTPH2PS 32(CX), Z3
 	MOVQ      CX, SI
@@ -11932,6 +11960,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1        2368(DI)
 	VPBROADCASTD      40(BX), Z4
 	VMOVDQU32         320(DI), Z5
 	VPANDD            Z1, Z5, Z6
@@ -12096,7 +12125,7 @@ run_end:
 	RET
 
 // func direct512Q4_Kx2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q4_Kx2(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -12114,6 +12143,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z3
 	VCVTPH2PS 32(CX), Z4
 	MOVQ      CX, SI
@@ -12123,6 +12157,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1        2368(DI)
 	VPBROADCASTD      40(BX), Z5
 	VPBROADCASTD      84(BX), Z6
 	VMOVDQU32         320(DI), Z7
@@ -12347,7 +12382,7 @@ run_end:
 	RET
 
 // func direct512Q4_Kx3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q4_Kx3(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -12366,6 +12401,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z4
 	VCVTPH2PS 32(CX), Z5
 	MOVQ      CX, SI
@@ -12375,6 +12415,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1        2368(DI)
 	VPBROADCASTD      40(BX), Z6
 	VPBROADCASTD      84(BX), Z7
 	VPBROADCASTD      128(BX), Z8
@@ -12659,7 +12700,7 @@ run_end:
 	RET
 
 // func direct512Q4_Kx4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q4_Kx4(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -12679,6 +12720,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z5
 	VCVTPH2PS 32(CX), Z6
 	MOVQ      CX, SI
@@ -12688,6 +12734,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1        2368(DI)
 	VPBROADCASTD      40(BX), Z7
 	VPBROADCASTD      84(BX), Z8
 	VPBROADCASTD      128(BX), Z9
@@ -13032,7 +13079,7 @@ run_end:
 	RET
 
 // func direct512Q4_Kx5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q4_Kx5(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -13053,6 +13100,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z6
 	VCVTPH2PS 32(CX), Z7
 	MOVQ      CX, SI
@@ -13062,6 +13114,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1        2368(DI)
 	VPBROADCASTD      40(BX), Z8
 	VPBROADCASTD      84(BX), Z9
 	VPBROADCASTD      128(BX), Z10
@@ -13466,7 +13519,7 @@ run_end:
 	RET
 
 // func direct512Q4_Kx6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q4_Kx6(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -13488,6 +13541,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z7
 	VCVTPH2PS 32(CX), Z8
 	MOVQ      CX, SI
@@ -13497,6 +13555,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1        2368(DI)
 	VPBROADCASTD      40(BX), Z9
 	VPBROADCASTD      84(BX), Z10
 	VPBROADCASTD      128(BX), Z11
@@ -14035,6 +14094,11 @@ TEXT ·widen512Q5_K(SB), NOSPLIT, $0-24
 	JL           block_end
 
 block:
+	MOVQ      (CX), DX
+	MOVQ      64(CX), DX
+	MOVQ      128(CX), DX
+	MOVQ      192(CX), DX
+	MOVQ      256(CX), DX
 	VCVTPH2PS (CX), Z5
 	VCVTPH2PS 32(CX), Z6
 	MOVQ      CX, DX
@@ -14102,7 +14166,7 @@ block_end:
 	RET
 
 // func direct512Q5_Kx1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q5_Kx1(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -14123,6 +14187,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z6
 	VCVTPH2PS 32(CX), Z7
 	MOVQ      CX, SI
@@ -14132,6 +14201,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1        2368(DI)
 	VPBROADCASTD      40(BX), Z8
 	VMOVDQU32         320(DI), Z9
 	VPANDD            Z1, Z9, Z10
@@ -14208,7 +14278,7 @@ panel_end:
 	RET
 
 // func direct512Q5_Kx2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q5_Kx2(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -14230,6 +14300,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z7
 	VCVTPH2PS 32(CX), Z8
 	MOVQ      CX, SI
@@ -14239,6 +14314,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1        2368(DI)
 	VPBROADCASTD      40(BX), Z9
 	VPBROADCASTD      84(BX), Z10
 	VMOVDQU32         320(DI), Z11
@@ -14337,7 +14413,7 @@ panel_end:
 	RET
 
 // func direct512Q5_Kx3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q5_Kx3(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -14360,6 +14436,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z8
 	VCVTPH2PS 32(CX), Z9
 	MOVQ      CX, SI
@@ -14369,6 +14450,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1        2368(DI)
 	VPBROADCASTD      40(BX), Z10
 	VPBROADCASTD      84(BX), Z11
 	VPBROADCASTD      128(BX), Z12
@@ -14489,7 +14571,7 @@ panel_end:
 	RET
 
 // func direct512Q5_Kx4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q5_Kx4(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -14513,6 +14595,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z9
 	VCVTPH2PS 32(CX), Z10
 	MOVQ      CX, SI
@@ -14522,6 +14609,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1        2368(DI)
 	VPBROADCASTD      40(BX), Z11
 	VPBROADCASTD      84(BX), Z12
 	VPBROADCASTD      128(BX), Z13
@@ -14664,7 +14752,7 @@ panel_end:
 	RET
 
 // func direct512Q5_Kx5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q5_Kx5(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -14689,6 +14777,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z10
 	VCVTPH2PS 32(CX), Z11
 	MOVQ      CX, SI
@@ -14698,6 +14791,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1        2368(DI)
 	VPBROADCASTD      40(BX), Z12
 	VPBROADCASTD      84(BX), Z13
 	VPBROADCASTD      128(BX), Z14
@@ -14862,7 +14956,7 @@ panel_end:
 	RET
 
 // func direct512Q5_Kx6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q5_Kx6(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -14888,6 +14982,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z11
 	VCVTPH2PS 32(CX), Z12
 	MOVQ      CX, SI
@@ -14897,6 +14996,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1        2368(DI)
 	VPBROADCASTD      40(BX), Z13
 	VPBROADCASTD      84(BX), Z14
 	VPBROADCASTD      128(BX), Z15
@@ -15159,6 +15259,11 @@ TEXT ·widen512Q6_K(SB), NOSPLIT, $0-24
 	JL           block_end
 
 block:
+	MOVQ      (CX), DX
+	MOVQ      64(CX), DX
+	MOVQ      128(CX), DX
+	MOVQ      192(CX), DX
+	MOVQ      256(CX), DX
 	VCVTPH2PS (CX), Z4
 	MOVQ      CX, DX
 	MOVQ      CX, BX
@@ -15245,7 +15350,7 @@ DATA lanes30303030<>+28(SB)/4, $0x30303030
 GLOBL lanes30303030<>(SB), RODATA|NOPTR, $32
 
 // func direct512Q6_Kx1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q6_Kx1(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -15265,6 +15370,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z5
 	MOVQ      CX, SI
 	MOVQ      CX, DI
@@ -15273,6 +15383,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1       2336(DI)
 	VPBROADCASTD     24(BX), Z6
 	VMOVDQU32        288(DI), Z7
 	VPANDD           Z1, Z7, Z8
@@ -15392,7 +15503,7 @@ run_end:
 	RET
 
 // func direct512Q6_Kx2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q6_Kx2(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -15413,6 +15524,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z6
 	MOVQ      CX, SI
 	MOVQ      CX, DI
@@ -15421,6 +15537,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1       2336(DI)
 	VPBROADCASTD     24(BX), Z7
 	VPBROADCASTD     52(BX), Z8
 	VMOVDQU32        288(DI), Z9
@@ -15577,7 +15694,7 @@ run_end:
 	RET
 
 // func direct512Q6_Kx3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q6_Kx3(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -15599,6 +15716,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z7
 	MOVQ      CX, SI
 	MOVQ      CX, DI
@@ -15607,6 +15729,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1       2336(DI)
 	VPBROADCASTD     24(BX), Z8
 	VPBROADCASTD     52(BX), Z9
 	VPBROADCASTD     80(BX), Z10
@@ -15800,7 +15923,7 @@ run_end:
 	RET
 
 // func direct512Q6_Kx4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q6_Kx4(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -15823,6 +15946,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z8
 	MOVQ      CX, SI
 	MOVQ      CX, DI
@@ -15831,6 +15959,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1       2336(DI)
 	VPBROADCASTD     24(BX), Z9
 	VPBROADCASTD     52(BX), Z10
 	VPBROADCASTD     80(BX), Z11
@@ -16061,7 +16190,7 @@ run_end:
 	RET
 
 // func direct512Q6_Kx5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q6_Kx5(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -16085,6 +16214,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z9
 	MOVQ      CX, SI
 	MOVQ      CX, DI
@@ -16093,6 +16227,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1       2336(DI)
 	VPBROADCASTD     24(BX), Z10
 	VPBROADCASTD     52(BX), Z11
 	VPBROADCASTD     80(BX), Z12
@@ -16360,7 +16495,7 @@ run_end:
 	RET
 
 // func direct512Q6_Kx6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
+// Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·direct512Q6_Kx6(SB), NOSPLIT, $0-40
 	MOVQ c+0(FP), AX
 	MOVQ packed+16(FP), CX
@@ -16385,6 +16520,11 @@ panel:
 	JL           block_end
 
 block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
 	VCVTPH2PS (CX), Z10
 	MOVQ      CX, SI
 	MOVQ      CX, DI
@@ -16393,6 +16533,7 @@ block:
 	JL        run_end
 
 run:
+	PREFETCHT1       2336(DI)
 	VPBROADCASTD     24(BX), Z11
 	VPBROADCASTD     52(BX), Z12
 	VPBROADCASTD     80(BX), Z13

@@ -63,38 +63,38 @@ func (r *runner) RotateAndCache(qkv kernels.Buffer, layer int, queryNorm, keyNor
 	if size%16 != 0 {
 		isa = &portable // heads are not padded, and only it takes any length
 	}
-	r.eachRow(func(s *scratch, row int) {
-		heads, turns, at := r.buffers[qkv-1].row(row), r.turns.row(row), r.slots[row]
-		head := func(i int) []float32 { return heads[i*size:][:size] }
-		rotate := func(x []float32, norm kernels.Vector) {
-			if norm != 0 {
-				r.norm(isa, x, x, norm, size)
-			}
-			isa.rotate(x[:half], x[half:], turns[:half], turns[half:])
+	group, rows := r.shape.Heads/r.shape.KVHeads, len(r.step.Tokens)
+	rotate := func(x, turns []float32, norm kernels.Vector) {
+		if norm != 0 {
+			r.norm(isa, x, x, norm, size)
 		}
-		for h := range r.shape.Heads {
-			rotate(head(h), queryNorm)
-		}
-		for h := range r.shape.KVHeads {
-			block := r.cache.keys(at.page, layer, h)
-			keys, values := view[uint16](block)[at.index:], view[uint16](block[r.cache.valuesOffset:])[at.index*panelColumns:]
-
-			key := head(r.shape.Heads + h)
-			rotate(key, keyNorm)
-			isa.narrow(s.halves, key)
-			for i, bits := range s.halves {
-				keys[i*kernels.PageSize] = bits
+		isa.rotate(x[:half], x[half:], turns[:half], turns[half:])
+	}
+	// A task is one KV head of a page's worth of rows, since their keys share cache lines.
+	r.pool.run(ceilDiv(rows, kernels.PageSize)*r.shape.KVHeads, func(thread, task int) {
+		halves, first, h := r.scratch[thread].halves, task/r.shape.KVHeads*kernels.PageSize, task%r.shape.KVHeads
+		for row := first; row < min(first+kernels.PageSize, rows); row++ {
+			heads, turns, at := r.buffers[qkv-1].row(row), r.turns.row(row), r.slots[row]
+			head := func(i int) []float32 { return heads[i*size:][:size] }
+			for i := range group {
+				rotate(head(h*group+i), turns, queryNorm)
 			}
-
+			key, value := head(r.shape.Heads+h), head(r.shape.Heads+r.shape.KVHeads+h)
+			rotate(key, turns, keyNorm)
 			// A NaN row reaches the queries that see it through its key. Its
 			// value would reach earlier ones too, as zero times NaN.
-			value := head(r.shape.Heads + r.shape.KVHeads + h)
 			if math.IsNaN(float64(key[0])) {
 				clear(value)
 			}
-			isa.narrow(s.halves, value)
-			for i := 0; i < size; i += panelColumns {
-				copy(values[i*kernels.PageSize:][:panelColumns], s.halves[i:])
+
+			page := view[uint16](r.cache.keys(at.page, layer, h))
+			isa.narrow(halves, key)
+			for i, bits := range halves {
+				page[i*kernels.PageSize+at.index] = bits
+			}
+			isa.narrow(halves, value)
+			for i, values := 0, page[r.cache.valuesOffset/2+at.index*panelColumns:]; i < size; i += panelColumns {
+				copy(values[i*kernels.PageSize:][:panelColumns], halves[i:])
 			}
 		}
 	})

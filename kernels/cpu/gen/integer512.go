@@ -17,7 +17,10 @@ import (
 // 8-bit inputs. Its 32-bit sums start from minus the levels' zero times the inputs'
 // total. The rest of the arithmetic is AVX2's. A wide tile covers two panels, so
 // that twelve chains hide the latency and the float sums stay in registers too.
-const widePanels512 = 2
+const (
+	widePanels512  = 2
+	directAhead512 = 2048
+)
 
 // vnni is how AVX-512 multiplies by one quantised type. Its records and wide runs
 // have a scheme's parts; the wide runs of two panels alternate.
@@ -88,6 +91,10 @@ func (s vnni) eachPackedRun512(block reg.Register, body func(*packedRun512)) {
 		}
 	}
 	s.eachPackedRun(block, func() {
+		// The processor loses track of a stream whose lines are first read out of order.
+		for at := 0; at < s.Levels && s.Runs > 1; at += lineBytes {
+			MOVQ(Mem{Base: block, Disp: at}, GP64())
+		}
 		if p.scale = fresh(VCVTPH2PS, Mem{Base: block}); s.Mins {
 			p.minScale = fresh(VCVTPH2PS, Mem{Base: block, Disp: s.MinScales})
 		}
@@ -170,8 +177,8 @@ func output(c reg.Register, row, panel int) Mem {
 	return Mem{Base: c, Disp: (row*directPanels + panel) * lineBytes}
 }
 
-// direct takes one panel after another, which for these kernels lie end to end. On
-// Zen 4 the processor's own prefetching of that stream beats any of ours.
+// direct takes one panel after another, which for these kernels lie end to end. It
+// asks for only one line a run: more get in the way of Zen 4's own prefetching.
 func (s vnni) direct(rows int) {
 	function(fmt.Sprintf("direct512%sx%d", s.name, rows), "func(c *float32, records, packed *byte, panelStride, blocks int)")
 	c, block, panels := argument("c"), argument("packed"), GP64()
@@ -182,6 +189,7 @@ func (s vnni) direct(rows int) {
 			sums[row] = zeroed512()
 		}
 		s.eachPackedRun512(block, func(p *packedRun512) {
+			PREFETCHT1(p.lines.Offset(s.Levels + directAhead512))
 			s.terms([]run512{p}, Mem{Base: records}, rows, func(row, _ int, term reg.VecVirtual, scale Mem) {
 				VFMADD231PS_BCST(scale, term, sums[row])
 			})
