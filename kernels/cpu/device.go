@@ -7,9 +7,9 @@
 // threads divide outputs, never chains.
 package cpu
 
-//go:generate go run -C gen . -out ../avx2_amd64.s -stubs ../avx2_stubs_amd64.go -pkg cpu
-//go:generate go run -C gen . -avx512 -out ../avx512_amd64.s -stubs ../avx512_stubs_amd64.go -pkg cpu
-//go:generate go run -C gen ./neon -out ../neon_arm64.s -stubs ../neon_stubs_arm64.go
+//go:generate go run -C gen . -out ../avx2_amd64.s -stubs ../avx2_stubs_amd64.go -tables ../avx2_tiles_amd64.go -pkg cpu
+//go:generate go run -C gen . -avx512 -out ../avx512_amd64.s -stubs ../avx512_stubs_amd64.go -tables ../avx512_tiles_amd64.go -pkg cpu
+//go:generate go run -C gen ./neon -out ../neon_arm64.s -stubs ../neon_stubs_arm64.go -tables ../neon_tiles_arm64.go
 
 import (
 	"context"

@@ -35,7 +35,7 @@ type integerKernels struct {
 	wideBytes int // of a run
 	widen     func(wide, packed *byte, blocks int)
 	wide      [tileRows + 1]wideFunc // by height
-	// widePanels, if set, is how many panels a wide tile takes. Each is widened
+	// widePanels is how many panels a wide tile takes. Each is widened
 	// into its share of every run's wideBytes.
 	widePanels int
 }
@@ -65,6 +65,15 @@ type directPairsFunc func(c *float32, cStride int, a *float32, aStride int, pack
 // takes its values from rows[j] bytes into src.
 type transposeFunc func(dst, src *byte, rows *[panelColumns]int, depth int)
 
+// tiles is an instruction set's products. The generators list them.
+type tiles struct {
+	tilePanels  [tileRows + 1]int // the width of a tile of each height
+	integer     [kernels.DTypes]integerKernels
+	product     [kernels.F32 + 1][tileRows + 1]productFunc // by type and height
+	weigh       [tileRows + 1]weighFunc                    // by height; tilePanels wide
+	weighNarrow [tileRows + 1]weighFunc                    // by height; one panel wide
+}
+
 // isa is one instruction set's inner loops. Two of them may differ in their
 // bits; the tiles of one may not.
 type isa struct {
@@ -75,12 +84,8 @@ type isa struct {
 	// oneStream asks for quantised panels in the order of their outputs.
 	oneStream bool
 
-	tilePanels  [tileRows + 1]int // the width of a tile of each height
-	integer     [kernels.DTypes]integerKernels
-	product     [kernels.F32 + 1][tileRows + 1]productFunc // by type and height
-	weigh       [tileRows + 1]weighFunc                    // by height; tilePanels wide
-	weighNarrow [tileRows + 1]weighFunc                    // by height; one panel wide
-	transpose   transposeFunc
+	tiles
+	transpose transposeFunc
 	// pairs, if set, replaces those for bf16 weights.
 	pairs *pairKernels
 

@@ -98,7 +98,7 @@ func (r *runner) integerBlock(s *scratch, m *piece, group, first, count int) {
 		k.direct[count](&s.sums[0], r.recordsOf(first, m), &m.panel(group, 0)[0], m.panelStride, blocks)
 		return
 	}
-	runs, width := blocks*m.layout.Runs, max(k.widePanels, 1)
+	runs, width := blocks*m.layout.Runs, k.widePanels
 	n := ceilDiv(spread(count), width)
 	for p := 0; p < groupPanels; p += width {
 		for i := range width {

@@ -306,902 +306,6 @@ label5:
 	ADD R15<<2, R14
 	RET
 
-TEXT ·productF16x1(SB), NOSPLIT, $0-64
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVD panels+32(FP), R2
-	MOVD next+48(FP), R3
-	MOVD depth+40(FP), R4
-	MOVD nextStep+56(FP), R5
-	MOVD 0(R2), R6
-	MOVD 0(R3), R7
-	MOVD 8(R2), R8
-	MOVD 8(R3), R9
-	MOVD 16(R2), R10
-	MOVD 16(R3), R11
-	MOVD 24(R2), R12
-	MOVD 24(R3), R13
-	SUBS $4, R4
-	BLT label2
-label1:
-	CBZ R5, label3
-	PRFM 0(R7), PLDL1KEEP
-	ADD R5, R7
-	PRFM 0(R9), PLDL1KEEP
-	ADD R5, R9
-	PRFM 0(R11), PLDL1KEEP
-	ADD R5, R11
-	PRFM 0(R13), PLDL1KEEP
-	ADD R5, R13
-	PRFM 0(R7), PLDL1KEEP
-	ADD R5, R7
-	PRFM 0(R9), PLDL1KEEP
-	ADD R5, R9
-	PRFM 0(R11), PLDL1KEEP
-	ADD R5, R11
-	PRFM 0(R13), PLDL1KEEP
-	ADD R5, R13
-label3:
-	FMOVQ 0(R0), F16
-	FMOVQ 0(R6), F17
-	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
-	WORD $0x4f901221 // fmla v1.4s, v17.4s, v16.s[0]
-	FMOVQ 16(R6), F19
-	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
-	WORD $0x4f901263 // fmla v3.4s, v19.4s, v16.s[0]
-	FMOVQ 0(R8), F21
-	WORD $0x0e217ab6 // fcvtl v22.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	WORD $0x4f9012c4 // fmla v4.4s, v22.4s, v16.s[0]
-	WORD $0x4f9012a5 // fmla v5.4s, v21.4s, v16.s[0]
-	FMOVQ 16(R8), F23
-	WORD $0x0e217af8 // fcvtl v24.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	WORD $0x4f901306 // fmla v6.4s, v24.4s, v16.s[0]
-	WORD $0x4f9012e7 // fmla v7.4s, v23.4s, v16.s[0]
-	FMOVQ 0(R10), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f901348 // fmla v8.4s, v26.4s, v16.s[0]
-	WORD $0x4f901329 // fmla v9.4s, v25.4s, v16.s[0]
-	FMOVQ 16(R10), F27
-	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f90138a // fmla v10.4s, v28.4s, v16.s[0]
-	WORD $0x4f90136b // fmla v11.4s, v27.4s, v16.s[0]
-	FMOVQ 0(R12), F29
-	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4f9013cc // fmla v12.4s, v30.4s, v16.s[0]
-	WORD $0x4f9013ad // fmla v13.4s, v29.4s, v16.s[0]
-	FMOVQ 16(R12), F31
-	WORD $0x0e217bf2 // fcvtl v18.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4f90124e // fmla v14.4s, v18.4s, v16.s[0]
-	WORD $0x4f9013ef // fmla v15.4s, v31.4s, v16.s[0]
-	FMOVQ 32(R6), F17
-	WORD $0x0e217a34 // fcvtl v20.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	WORD $0x4fb01280 // fmla v0.4s, v20.4s, v16.s[1]
-	WORD $0x4fb01221 // fmla v1.4s, v17.4s, v16.s[1]
-	FMOVQ 48(R6), F19
-	WORD $0x0e217a76 // fcvtl v22.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	WORD $0x4fb012c2 // fmla v2.4s, v22.4s, v16.s[1]
-	WORD $0x4fb01263 // fmla v3.4s, v19.4s, v16.s[1]
-	FMOVQ 32(R8), F21
-	WORD $0x0e217ab8 // fcvtl v24.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	WORD $0x4fb01304 // fmla v4.4s, v24.4s, v16.s[1]
-	WORD $0x4fb012a5 // fmla v5.4s, v21.4s, v16.s[1]
-	FMOVQ 48(R8), F23
-	WORD $0x0e217afa // fcvtl v26.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	WORD $0x4fb01346 // fmla v6.4s, v26.4s, v16.s[1]
-	WORD $0x4fb012e7 // fmla v7.4s, v23.4s, v16.s[1]
-	FMOVQ 32(R10), F25
-	WORD $0x0e217b3c // fcvtl v28.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4fb01388 // fmla v8.4s, v28.4s, v16.s[1]
-	WORD $0x4fb01329 // fmla v9.4s, v25.4s, v16.s[1]
-	FMOVQ 48(R10), F27
-	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4fb013ca // fmla v10.4s, v30.4s, v16.s[1]
-	WORD $0x4fb0136b // fmla v11.4s, v27.4s, v16.s[1]
-	FMOVQ 32(R12), F29
-	WORD $0x0e217bb2 // fcvtl v18.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb0124c // fmla v12.4s, v18.4s, v16.s[1]
-	WORD $0x4fb013ad // fmla v13.4s, v29.4s, v16.s[1]
-	FMOVQ 48(R12), F31
-	WORD $0x0e217bf4 // fcvtl v20.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb0128e // fmla v14.4s, v20.4s, v16.s[1]
-	WORD $0x4fb013ef // fmla v15.4s, v31.4s, v16.s[1]
-	FMOVQ 64(R6), F17
-	WORD $0x0e217a36 // fcvtl v22.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	WORD $0x4f901ac0 // fmla v0.4s, v22.4s, v16.s[2]
-	WORD $0x4f901a21 // fmla v1.4s, v17.4s, v16.s[2]
-	FMOVQ 80(R6), F19
-	WORD $0x0e217a78 // fcvtl v24.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	WORD $0x4f901b02 // fmla v2.4s, v24.4s, v16.s[2]
-	WORD $0x4f901a63 // fmla v3.4s, v19.4s, v16.s[2]
-	FMOVQ 64(R8), F21
-	WORD $0x0e217aba // fcvtl v26.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	WORD $0x4f901b44 // fmla v4.4s, v26.4s, v16.s[2]
-	WORD $0x4f901aa5 // fmla v5.4s, v21.4s, v16.s[2]
-	FMOVQ 80(R8), F23
-	WORD $0x0e217afc // fcvtl v28.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	WORD $0x4f901b86 // fmla v6.4s, v28.4s, v16.s[2]
-	WORD $0x4f901ae7 // fmla v7.4s, v23.4s, v16.s[2]
-	FMOVQ 64(R10), F25
-	WORD $0x0e217b3e // fcvtl v30.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f901bc8 // fmla v8.4s, v30.4s, v16.s[2]
-	WORD $0x4f901b29 // fmla v9.4s, v25.4s, v16.s[2]
-	FMOVQ 80(R10), F27
-	WORD $0x0e217b72 // fcvtl v18.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f901a4a // fmla v10.4s, v18.4s, v16.s[2]
-	WORD $0x4f901b6b // fmla v11.4s, v27.4s, v16.s[2]
-	FMOVQ 64(R12), F29
-	WORD $0x0e217bb4 // fcvtl v20.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4f901a8c // fmla v12.4s, v20.4s, v16.s[2]
-	WORD $0x4f901bad // fmla v13.4s, v29.4s, v16.s[2]
-	FMOVQ 80(R12), F31
-	WORD $0x0e217bf6 // fcvtl v22.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4f901ace // fmla v14.4s, v22.4s, v16.s[2]
-	WORD $0x4f901bef // fmla v15.4s, v31.4s, v16.s[2]
-	FMOVQ 96(R6), F17
-	WORD $0x0e217a38 // fcvtl v24.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	WORD $0x4fb01b00 // fmla v0.4s, v24.4s, v16.s[3]
-	WORD $0x4fb01a21 // fmla v1.4s, v17.4s, v16.s[3]
-	FMOVQ 112(R6), F19
-	WORD $0x0e217a7a // fcvtl v26.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	WORD $0x4fb01b42 // fmla v2.4s, v26.4s, v16.s[3]
-	WORD $0x4fb01a63 // fmla v3.4s, v19.4s, v16.s[3]
-	FMOVQ 96(R8), F21
-	WORD $0x0e217abc // fcvtl v28.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	WORD $0x4fb01b84 // fmla v4.4s, v28.4s, v16.s[3]
-	WORD $0x4fb01aa5 // fmla v5.4s, v21.4s, v16.s[3]
-	FMOVQ 112(R8), F23
-	WORD $0x0e217afe // fcvtl v30.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	WORD $0x4fb01bc6 // fmla v6.4s, v30.4s, v16.s[3]
-	WORD $0x4fb01ae7 // fmla v7.4s, v23.4s, v16.s[3]
-	FMOVQ 96(R10), F25
-	WORD $0x0e217b32 // fcvtl v18.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4fb01a48 // fmla v8.4s, v18.4s, v16.s[3]
-	WORD $0x4fb01b29 // fmla v9.4s, v25.4s, v16.s[3]
-	FMOVQ 112(R10), F27
-	WORD $0x0e217b74 // fcvtl v20.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4fb01a8a // fmla v10.4s, v20.4s, v16.s[3]
-	WORD $0x4fb01b6b // fmla v11.4s, v27.4s, v16.s[3]
-	FMOVQ 96(R12), F29
-	WORD $0x0e217bb6 // fcvtl v22.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb01acc // fmla v12.4s, v22.4s, v16.s[3]
-	WORD $0x4fb01bad // fmla v13.4s, v29.4s, v16.s[3]
-	FMOVQ 112(R12), F31
-	WORD $0x0e217bf8 // fcvtl v24.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb01b0e // fmla v14.4s, v24.4s, v16.s[3]
-	WORD $0x4fb01bef // fmla v15.4s, v31.4s, v16.s[3]
-	ADD $16, R0
-	ADD $128, R6
-	ADD $128, R8
-	ADD $128, R10
-	ADD $128, R12
-	SUBS $4, R4
-	BGE label1
-label2:
-	ADD $4, R4
-	SUBS $1, R4
-	BLT label5
-label4:
-	FMOVS 0(R0), F17
-	FMOVQ 0(R6), F26
-	WORD $0x0e217b53 // fcvtl v19.4s, v26.4h
-	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
-	WORD $0x4f911260 // fmla v0.4s, v19.4s, v17.s[0]
-	WORD $0x4f911341 // fmla v1.4s, v26.4s, v17.s[0]
-	FMOVQ 16(R6), F28
-	WORD $0x0e217b95 // fcvtl v21.4s, v28.4h
-	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
-	WORD $0x4f9112a2 // fmla v2.4s, v21.4s, v17.s[0]
-	WORD $0x4f911383 // fmla v3.4s, v28.4s, v17.s[0]
-	FMOVQ 0(R8), F30
-	WORD $0x0e217bd7 // fcvtl v23.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f9112e4 // fmla v4.4s, v23.4s, v17.s[0]
-	WORD $0x4f9113c5 // fmla v5.4s, v30.4s, v17.s[0]
-	FMOVQ 16(R8), F18
-	WORD $0x0e217a59 // fcvtl v25.4s, v18.4h
-	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
-	WORD $0x4f911326 // fmla v6.4s, v25.4s, v17.s[0]
-	WORD $0x4f911247 // fmla v7.4s, v18.4s, v17.s[0]
-	FMOVQ 0(R10), F20
-	WORD $0x0e217a9b // fcvtl v27.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f911368 // fmla v8.4s, v27.4s, v17.s[0]
-	WORD $0x4f911289 // fmla v9.4s, v20.4s, v17.s[0]
-	FMOVQ 16(R10), F22
-	WORD $0x0e217add // fcvtl v29.4s, v22.4h
-	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
-	WORD $0x4f9113aa // fmla v10.4s, v29.4s, v17.s[0]
-	WORD $0x4f9112cb // fmla v11.4s, v22.4s, v17.s[0]
-	FMOVQ 0(R12), F24
-	WORD $0x0e217b1f // fcvtl v31.4s, v24.4h
-	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
-	WORD $0x4f9113ec // fmla v12.4s, v31.4s, v17.s[0]
-	WORD $0x4f91130d // fmla v13.4s, v24.4s, v17.s[0]
-	FMOVQ 16(R12), F16
-	WORD $0x0e217a13 // fcvtl v19.4s, v16.4h
-	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
-	WORD $0x4f91126e // fmla v14.4s, v19.4s, v17.s[0]
-	WORD $0x4f91120f // fmla v15.4s, v16.4s, v17.s[0]
-	ADD $4, R0
-	ADD $32, R6
-	ADD $32, R8
-	ADD $32, R10
-	ADD $32, R12
-	SUBS $1, R4
-	BGE label4
-label5:
-	ADD $1, R4
-	MOVD c+0(FP), R14
-	MOVD cStride+8(FP), R15
-	FSTPQ (F0, F1), 0(R14)
-	FSTPQ (F2, F3), 32(R14)
-	FSTPQ (F4, F5), 64(R14)
-	FSTPQ (F6, F7), 96(R14)
-	FSTPQ (F8, F9), 128(R14)
-	FSTPQ (F10, F11), 160(R14)
-	FSTPQ (F12, F13), 192(R14)
-	FSTPQ (F14, F15), 224(R14)
-	ADD R15<<2, R14
-	RET
-
-TEXT ·productF32x1(SB), NOSPLIT, $0-64
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVD panels+32(FP), R2
-	MOVD next+48(FP), R3
-	MOVD depth+40(FP), R4
-	MOVD nextStep+56(FP), R5
-	MOVD 0(R2), R6
-	MOVD 0(R3), R7
-	MOVD 8(R2), R8
-	MOVD 8(R3), R9
-	MOVD 16(R2), R10
-	MOVD 16(R3), R11
-	MOVD 24(R2), R12
-	MOVD 24(R3), R13
-	SUBS $4, R4
-	BLT label2
-label1:
-	CBZ R5, label3
-	PRFM 0(R7), PLDL1KEEP
-	ADD R5, R7
-	PRFM 0(R9), PLDL1KEEP
-	ADD R5, R9
-	PRFM 0(R11), PLDL1KEEP
-	ADD R5, R11
-	PRFM 0(R13), PLDL1KEEP
-	ADD R5, R13
-	PRFM 0(R7), PLDL1KEEP
-	ADD R5, R7
-	PRFM 0(R9), PLDL1KEEP
-	ADD R5, R9
-	PRFM 0(R11), PLDL1KEEP
-	ADD R5, R11
-	PRFM 0(R13), PLDL1KEEP
-	ADD R5, R13
-	PRFM 0(R7), PLDL1KEEP
-	ADD R5, R7
-	PRFM 0(R9), PLDL1KEEP
-	ADD R5, R9
-	PRFM 0(R11), PLDL1KEEP
-	ADD R5, R11
-	PRFM 0(R13), PLDL1KEEP
-	ADD R5, R13
-	PRFM 0(R7), PLDL1KEEP
-	ADD R5, R7
-	PRFM 0(R9), PLDL1KEEP
-	ADD R5, R9
-	PRFM 0(R11), PLDL1KEEP
-	ADD R5, R11
-	PRFM 0(R13), PLDL1KEEP
-	ADD R5, R13
-label3:
-	FMOVQ 0(R0), F16
-	FLDPQ 0(R6), (F17, F18)
-	WORD $0x4f901220 // fmla v0.4s, v17.4s, v16.s[0]
-	WORD $0x4f901241 // fmla v1.4s, v18.4s, v16.s[0]
-	FLDPQ 32(R6), (F19, F20)
-	WORD $0x4f901262 // fmla v2.4s, v19.4s, v16.s[0]
-	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
-	FLDPQ 0(R8), (F21, F22)
-	WORD $0x4f9012a4 // fmla v4.4s, v21.4s, v16.s[0]
-	WORD $0x4f9012c5 // fmla v5.4s, v22.4s, v16.s[0]
-	FLDPQ 32(R8), (F23, F24)
-	WORD $0x4f9012e6 // fmla v6.4s, v23.4s, v16.s[0]
-	WORD $0x4f901307 // fmla v7.4s, v24.4s, v16.s[0]
-	FLDPQ 0(R10), (F25, F26)
-	WORD $0x4f901328 // fmla v8.4s, v25.4s, v16.s[0]
-	WORD $0x4f901349 // fmla v9.4s, v26.4s, v16.s[0]
-	FLDPQ 32(R10), (F27, F28)
-	WORD $0x4f90136a // fmla v10.4s, v27.4s, v16.s[0]
-	WORD $0x4f90138b // fmla v11.4s, v28.4s, v16.s[0]
-	FLDPQ 0(R12), (F29, F30)
-	WORD $0x4f9013ac // fmla v12.4s, v29.4s, v16.s[0]
-	WORD $0x4f9013cd // fmla v13.4s, v30.4s, v16.s[0]
-	FLDPQ 32(R12), (F31, F17)
-	WORD $0x4f9013ee // fmla v14.4s, v31.4s, v16.s[0]
-	WORD $0x4f90122f // fmla v15.4s, v17.4s, v16.s[0]
-	FLDPQ 64(R6), (F18, F19)
-	WORD $0x4fb01240 // fmla v0.4s, v18.4s, v16.s[1]
-	WORD $0x4fb01261 // fmla v1.4s, v19.4s, v16.s[1]
-	FLDPQ 96(R6), (F20, F21)
-	WORD $0x4fb01282 // fmla v2.4s, v20.4s, v16.s[1]
-	WORD $0x4fb012a3 // fmla v3.4s, v21.4s, v16.s[1]
-	FLDPQ 64(R8), (F22, F23)
-	WORD $0x4fb012c4 // fmla v4.4s, v22.4s, v16.s[1]
-	WORD $0x4fb012e5 // fmla v5.4s, v23.4s, v16.s[1]
-	FLDPQ 96(R8), (F24, F25)
-	WORD $0x4fb01306 // fmla v6.4s, v24.4s, v16.s[1]
-	WORD $0x4fb01327 // fmla v7.4s, v25.4s, v16.s[1]
-	FLDPQ 64(R10), (F26, F27)
-	WORD $0x4fb01348 // fmla v8.4s, v26.4s, v16.s[1]
-	WORD $0x4fb01369 // fmla v9.4s, v27.4s, v16.s[1]
-	FLDPQ 96(R10), (F28, F29)
-	WORD $0x4fb0138a // fmla v10.4s, v28.4s, v16.s[1]
-	WORD $0x4fb013ab // fmla v11.4s, v29.4s, v16.s[1]
-	FLDPQ 64(R12), (F30, F31)
-	WORD $0x4fb013cc // fmla v12.4s, v30.4s, v16.s[1]
-	WORD $0x4fb013ed // fmla v13.4s, v31.4s, v16.s[1]
-	FLDPQ 96(R12), (F17, F18)
-	WORD $0x4fb0122e // fmla v14.4s, v17.4s, v16.s[1]
-	WORD $0x4fb0124f // fmla v15.4s, v18.4s, v16.s[1]
-	FLDPQ 128(R6), (F19, F20)
-	WORD $0x4f901a60 // fmla v0.4s, v19.4s, v16.s[2]
-	WORD $0x4f901a81 // fmla v1.4s, v20.4s, v16.s[2]
-	FLDPQ 160(R6), (F21, F22)
-	WORD $0x4f901aa2 // fmla v2.4s, v21.4s, v16.s[2]
-	WORD $0x4f901ac3 // fmla v3.4s, v22.4s, v16.s[2]
-	FLDPQ 128(R8), (F23, F24)
-	WORD $0x4f901ae4 // fmla v4.4s, v23.4s, v16.s[2]
-	WORD $0x4f901b05 // fmla v5.4s, v24.4s, v16.s[2]
-	FLDPQ 160(R8), (F25, F26)
-	WORD $0x4f901b26 // fmla v6.4s, v25.4s, v16.s[2]
-	WORD $0x4f901b47 // fmla v7.4s, v26.4s, v16.s[2]
-	FLDPQ 128(R10), (F27, F28)
-	WORD $0x4f901b68 // fmla v8.4s, v27.4s, v16.s[2]
-	WORD $0x4f901b89 // fmla v9.4s, v28.4s, v16.s[2]
-	FLDPQ 160(R10), (F29, F30)
-	WORD $0x4f901baa // fmla v10.4s, v29.4s, v16.s[2]
-	WORD $0x4f901bcb // fmla v11.4s, v30.4s, v16.s[2]
-	FLDPQ 128(R12), (F31, F17)
-	WORD $0x4f901bec // fmla v12.4s, v31.4s, v16.s[2]
-	WORD $0x4f901a2d // fmla v13.4s, v17.4s, v16.s[2]
-	FLDPQ 160(R12), (F18, F19)
-	WORD $0x4f901a4e // fmla v14.4s, v18.4s, v16.s[2]
-	WORD $0x4f901a6f // fmla v15.4s, v19.4s, v16.s[2]
-	FLDPQ 192(R6), (F20, F21)
-	WORD $0x4fb01a80 // fmla v0.4s, v20.4s, v16.s[3]
-	WORD $0x4fb01aa1 // fmla v1.4s, v21.4s, v16.s[3]
-	FLDPQ 224(R6), (F22, F23)
-	WORD $0x4fb01ac2 // fmla v2.4s, v22.4s, v16.s[3]
-	WORD $0x4fb01ae3 // fmla v3.4s, v23.4s, v16.s[3]
-	FLDPQ 192(R8), (F24, F25)
-	WORD $0x4fb01b04 // fmla v4.4s, v24.4s, v16.s[3]
-	WORD $0x4fb01b25 // fmla v5.4s, v25.4s, v16.s[3]
-	FLDPQ 224(R8), (F26, F27)
-	WORD $0x4fb01b46 // fmla v6.4s, v26.4s, v16.s[3]
-	WORD $0x4fb01b67 // fmla v7.4s, v27.4s, v16.s[3]
-	FLDPQ 192(R10), (F28, F29)
-	WORD $0x4fb01b88 // fmla v8.4s, v28.4s, v16.s[3]
-	WORD $0x4fb01ba9 // fmla v9.4s, v29.4s, v16.s[3]
-	FLDPQ 224(R10), (F30, F31)
-	WORD $0x4fb01bca // fmla v10.4s, v30.4s, v16.s[3]
-	WORD $0x4fb01beb // fmla v11.4s, v31.4s, v16.s[3]
-	FLDPQ 192(R12), (F17, F18)
-	WORD $0x4fb01a2c // fmla v12.4s, v17.4s, v16.s[3]
-	WORD $0x4fb01a4d // fmla v13.4s, v18.4s, v16.s[3]
-	FLDPQ 224(R12), (F19, F20)
-	WORD $0x4fb01a6e // fmla v14.4s, v19.4s, v16.s[3]
-	WORD $0x4fb01a8f // fmla v15.4s, v20.4s, v16.s[3]
-	ADD $16, R0
-	ADD $256, R6
-	ADD $256, R8
-	ADD $256, R10
-	ADD $256, R12
-	SUBS $4, R4
-	BGE label1
-label2:
-	ADD $4, R4
-	SUBS $1, R4
-	BLT label5
-label4:
-	FMOVS 0(R0), F21
-	FLDPQ 0(R6), (F22, F23)
-	WORD $0x4f9512c0 // fmla v0.4s, v22.4s, v21.s[0]
-	WORD $0x4f9512e1 // fmla v1.4s, v23.4s, v21.s[0]
-	FLDPQ 32(R6), (F24, F25)
-	WORD $0x4f951302 // fmla v2.4s, v24.4s, v21.s[0]
-	WORD $0x4f951323 // fmla v3.4s, v25.4s, v21.s[0]
-	FLDPQ 0(R8), (F26, F27)
-	WORD $0x4f951344 // fmla v4.4s, v26.4s, v21.s[0]
-	WORD $0x4f951365 // fmla v5.4s, v27.4s, v21.s[0]
-	FLDPQ 32(R8), (F28, F29)
-	WORD $0x4f951386 // fmla v6.4s, v28.4s, v21.s[0]
-	WORD $0x4f9513a7 // fmla v7.4s, v29.4s, v21.s[0]
-	FLDPQ 0(R10), (F30, F31)
-	WORD $0x4f9513c8 // fmla v8.4s, v30.4s, v21.s[0]
-	WORD $0x4f9513e9 // fmla v9.4s, v31.4s, v21.s[0]
-	FLDPQ 32(R10), (F17, F18)
-	WORD $0x4f95122a // fmla v10.4s, v17.4s, v21.s[0]
-	WORD $0x4f95124b // fmla v11.4s, v18.4s, v21.s[0]
-	FLDPQ 0(R12), (F19, F20)
-	WORD $0x4f95126c // fmla v12.4s, v19.4s, v21.s[0]
-	WORD $0x4f95128d // fmla v13.4s, v20.4s, v21.s[0]
-	FLDPQ 32(R12), (F16, F22)
-	WORD $0x4f95120e // fmla v14.4s, v16.4s, v21.s[0]
-	WORD $0x4f9512cf // fmla v15.4s, v22.4s, v21.s[0]
-	ADD $4, R0
-	ADD $64, R6
-	ADD $64, R8
-	ADD $64, R10
-	ADD $64, R12
-	SUBS $1, R4
-	BGE label4
-label5:
-	ADD $1, R4
-	MOVD c+0(FP), R14
-	MOVD cStride+8(FP), R15
-	FSTPQ (F0, F1), 0(R14)
-	FSTPQ (F2, F3), 32(R14)
-	FSTPQ (F4, F5), 64(R14)
-	FSTPQ (F6, F7), 96(R14)
-	FSTPQ (F8, F9), 128(R14)
-	FSTPQ (F10, F11), 160(R14)
-	FSTPQ (F12, F13), 192(R14)
-	FSTPQ (F14, F15), 224(R14)
-	ADD R15<<2, R14
-	RET
-
-TEXT ·weigh1x1(SB), NOSPLIT, $0-64
-	MOVD c+0(FP), R0
-	MOVD cStride+8(FP), R1
-	MOVD a+16(FP), R2
-	MOVD aStride+24(FP), R3
-	FLDPQ 0(R0), (F0, F1)
-	FLDPQ 32(R0), (F2, F3)
-	ADD R1<<2, R0
-	MOVD pages+32(FP), R4
-	MOVD ahead+40(FP), R5
-	MOVD offset+48(FP), R6
-	MOVD keys+56(FP), R7
-	SUBS $16, R7
-	BLT label2
-label1:
-	MOVD (R4), R8
-	MOVD (R4)(R5<<3), R9
-	ADD R6, R8
-	ADD R6, R9
-	ADD $8, R4
-	MOVD $4, R10
-label3:
-	PRFM 0(R9), PLDL1KEEP
-	PRFM 64(R9), PLDL1KEEP
-	ADD $128, R9
-	FMOVQ 0(R2), F4
-	FMOVQ 0(R8), F5
-	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
-	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
-	WORD $0x4f8410c0 // fmla v0.4s, v6.4s, v4.s[0]
-	WORD $0x4f8410a1 // fmla v1.4s, v5.4s, v4.s[0]
-	FMOVQ 16(R8), F7
-	WORD $0x0e2178e8 // fcvtl v8.4s, v7.4h
-	WORD $0x4e2178e7 // fcvtl2 v7.4s, v7.8h
-	WORD $0x4f841102 // fmla v2.4s, v8.4s, v4.s[0]
-	WORD $0x4f8410e3 // fmla v3.4s, v7.4s, v4.s[0]
-	FMOVQ 32(R8), F9
-	WORD $0x0e21792a // fcvtl v10.4s, v9.4h
-	WORD $0x4e217929 // fcvtl2 v9.4s, v9.8h
-	WORD $0x4fa41140 // fmla v0.4s, v10.4s, v4.s[1]
-	WORD $0x4fa41121 // fmla v1.4s, v9.4s, v4.s[1]
-	FMOVQ 48(R8), F11
-	WORD $0x0e21796c // fcvtl v12.4s, v11.4h
-	WORD $0x4e21796b // fcvtl2 v11.4s, v11.8h
-	WORD $0x4fa41182 // fmla v2.4s, v12.4s, v4.s[1]
-	WORD $0x4fa41163 // fmla v3.4s, v11.4s, v4.s[1]
-	FMOVQ 64(R8), F13
-	WORD $0x0e2179ae // fcvtl v14.4s, v13.4h
-	WORD $0x4e2179ad // fcvtl2 v13.4s, v13.8h
-	WORD $0x4f8419c0 // fmla v0.4s, v14.4s, v4.s[2]
-	WORD $0x4f8419a1 // fmla v1.4s, v13.4s, v4.s[2]
-	FMOVQ 80(R8), F15
-	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
-	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
-	WORD $0x4f841a02 // fmla v2.4s, v16.4s, v4.s[2]
-	WORD $0x4f8419e3 // fmla v3.4s, v15.4s, v4.s[2]
-	FMOVQ 96(R8), F17
-	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	WORD $0x4fa41a40 // fmla v0.4s, v18.4s, v4.s[3]
-	WORD $0x4fa41a21 // fmla v1.4s, v17.4s, v4.s[3]
-	FMOVQ 112(R8), F19
-	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	WORD $0x4fa41a82 // fmla v2.4s, v20.4s, v4.s[3]
-	WORD $0x4fa41a63 // fmla v3.4s, v19.4s, v4.s[3]
-	ADD $16, R2
-	ADD $128, R8
-	SUB $1, R10
-	CBNZ R10, label3
-	SUBS $16, R7
-	BGE label1
-label2:
-	ADD $16, R7
-	CBZ R7, label4
-	MOVD (R4), R8
-	MOVD (R4)(R5<<3), R9
-	ADD R6, R8
-	ADD R6, R9
-	ADD $8, R4
-	SUBS $1, R7
-	BLT label6
-label5:
-	FMOVS 0(R2), F21
-	FMOVQ 0(R8), F22
-	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
-	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
-	WORD $0x4f9512e0 // fmla v0.4s, v23.4s, v21.s[0]
-	WORD $0x4f9512c1 // fmla v1.4s, v22.4s, v21.s[0]
-	FMOVQ 16(R8), F24
-	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
-	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
-	WORD $0x4f951322 // fmla v2.4s, v25.4s, v21.s[0]
-	WORD $0x4f951303 // fmla v3.4s, v24.4s, v21.s[0]
-	ADD $4, R2
-	ADD $32, R8
-	SUBS $1, R7
-	BGE label5
-label6:
-	ADD $1, R7
-label4:
-	MOVD c+0(FP), R11
-	MOVD cStride+8(FP), R12
-	FSTPQ (F0, F1), 0(R11)
-	FSTPQ (F2, F3), 32(R11)
-	ADD R12<<2, R11
-	RET
-
-TEXT ·weigh1x4(SB), NOSPLIT, $0-64
-	MOVD c+0(FP), R0
-	MOVD cStride+8(FP), R1
-	MOVD a+16(FP), R2
-	MOVD aStride+24(FP), R3
-	FLDPQ 0(R0), (F0, F1)
-	FLDPQ 32(R0), (F2, F3)
-	FLDPQ 64(R0), (F4, F5)
-	FLDPQ 96(R0), (F6, F7)
-	FLDPQ 128(R0), (F8, F9)
-	FLDPQ 160(R0), (F10, F11)
-	FLDPQ 192(R0), (F12, F13)
-	FLDPQ 224(R0), (F14, F15)
-	ADD R1<<2, R0
-	MOVD pages+32(FP), R4
-	MOVD ahead+40(FP), R5
-	MOVD offset+48(FP), R6
-	MOVD keys+56(FP), R7
-	SUBS $16, R7
-	BLT label2
-label1:
-	MOVD (R4), R8
-	MOVD (R4)(R5<<3), R9
-	ADD R6, R8
-	ADD R6, R9
-	ADD $8, R4
-	MOVD $4, R10
-label3:
-	PRFM 0(R9), PLDL1KEEP
-	PRFM 64(R9), PLDL1KEEP
-	PRFM 128(R9), PLDL1KEEP
-	PRFM 192(R9), PLDL1KEEP
-	PRFM 256(R9), PLDL1KEEP
-	PRFM 320(R9), PLDL1KEEP
-	PRFM 384(R9), PLDL1KEEP
-	PRFM 448(R9), PLDL1KEEP
-	ADD $512, R9
-	FMOVQ 0(R2), F16
-	FMOVQ 0(R8), F17
-	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
-	WORD $0x4f901221 // fmla v1.4s, v17.4s, v16.s[0]
-	FMOVQ 16(R8), F19
-	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
-	WORD $0x4f901263 // fmla v3.4s, v19.4s, v16.s[0]
-	FMOVQ 512(R8), F21
-	WORD $0x0e217ab6 // fcvtl v22.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	WORD $0x4f9012c4 // fmla v4.4s, v22.4s, v16.s[0]
-	WORD $0x4f9012a5 // fmla v5.4s, v21.4s, v16.s[0]
-	FMOVQ 528(R8), F23
-	WORD $0x0e217af8 // fcvtl v24.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	WORD $0x4f901306 // fmla v6.4s, v24.4s, v16.s[0]
-	WORD $0x4f9012e7 // fmla v7.4s, v23.4s, v16.s[0]
-	FMOVQ 1024(R8), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f901348 // fmla v8.4s, v26.4s, v16.s[0]
-	WORD $0x4f901329 // fmla v9.4s, v25.4s, v16.s[0]
-	FMOVQ 1040(R8), F27
-	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f90138a // fmla v10.4s, v28.4s, v16.s[0]
-	WORD $0x4f90136b // fmla v11.4s, v27.4s, v16.s[0]
-	FMOVQ 1536(R8), F29
-	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4f9013cc // fmla v12.4s, v30.4s, v16.s[0]
-	WORD $0x4f9013ad // fmla v13.4s, v29.4s, v16.s[0]
-	FMOVQ 1552(R8), F31
-	WORD $0x0e217bf2 // fcvtl v18.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4f90124e // fmla v14.4s, v18.4s, v16.s[0]
-	WORD $0x4f9013ef // fmla v15.4s, v31.4s, v16.s[0]
-	FMOVQ 32(R8), F17
-	WORD $0x0e217a34 // fcvtl v20.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	WORD $0x4fb01280 // fmla v0.4s, v20.4s, v16.s[1]
-	WORD $0x4fb01221 // fmla v1.4s, v17.4s, v16.s[1]
-	FMOVQ 48(R8), F19
-	WORD $0x0e217a76 // fcvtl v22.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	WORD $0x4fb012c2 // fmla v2.4s, v22.4s, v16.s[1]
-	WORD $0x4fb01263 // fmla v3.4s, v19.4s, v16.s[1]
-	FMOVQ 544(R8), F21
-	WORD $0x0e217ab8 // fcvtl v24.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	WORD $0x4fb01304 // fmla v4.4s, v24.4s, v16.s[1]
-	WORD $0x4fb012a5 // fmla v5.4s, v21.4s, v16.s[1]
-	FMOVQ 560(R8), F23
-	WORD $0x0e217afa // fcvtl v26.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	WORD $0x4fb01346 // fmla v6.4s, v26.4s, v16.s[1]
-	WORD $0x4fb012e7 // fmla v7.4s, v23.4s, v16.s[1]
-	FMOVQ 1056(R8), F25
-	WORD $0x0e217b3c // fcvtl v28.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4fb01388 // fmla v8.4s, v28.4s, v16.s[1]
-	WORD $0x4fb01329 // fmla v9.4s, v25.4s, v16.s[1]
-	FMOVQ 1072(R8), F27
-	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4fb013ca // fmla v10.4s, v30.4s, v16.s[1]
-	WORD $0x4fb0136b // fmla v11.4s, v27.4s, v16.s[1]
-	FMOVQ 1568(R8), F29
-	WORD $0x0e217bb2 // fcvtl v18.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb0124c // fmla v12.4s, v18.4s, v16.s[1]
-	WORD $0x4fb013ad // fmla v13.4s, v29.4s, v16.s[1]
-	FMOVQ 1584(R8), F31
-	WORD $0x0e217bf4 // fcvtl v20.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb0128e // fmla v14.4s, v20.4s, v16.s[1]
-	WORD $0x4fb013ef // fmla v15.4s, v31.4s, v16.s[1]
-	FMOVQ 64(R8), F17
-	WORD $0x0e217a36 // fcvtl v22.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	WORD $0x4f901ac0 // fmla v0.4s, v22.4s, v16.s[2]
-	WORD $0x4f901a21 // fmla v1.4s, v17.4s, v16.s[2]
-	FMOVQ 80(R8), F19
-	WORD $0x0e217a78 // fcvtl v24.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	WORD $0x4f901b02 // fmla v2.4s, v24.4s, v16.s[2]
-	WORD $0x4f901a63 // fmla v3.4s, v19.4s, v16.s[2]
-	FMOVQ 576(R8), F21
-	WORD $0x0e217aba // fcvtl v26.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	WORD $0x4f901b44 // fmla v4.4s, v26.4s, v16.s[2]
-	WORD $0x4f901aa5 // fmla v5.4s, v21.4s, v16.s[2]
-	FMOVQ 592(R8), F23
-	WORD $0x0e217afc // fcvtl v28.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	WORD $0x4f901b86 // fmla v6.4s, v28.4s, v16.s[2]
-	WORD $0x4f901ae7 // fmla v7.4s, v23.4s, v16.s[2]
-	FMOVQ 1088(R8), F25
-	WORD $0x0e217b3e // fcvtl v30.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f901bc8 // fmla v8.4s, v30.4s, v16.s[2]
-	WORD $0x4f901b29 // fmla v9.4s, v25.4s, v16.s[2]
-	FMOVQ 1104(R8), F27
-	WORD $0x0e217b72 // fcvtl v18.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f901a4a // fmla v10.4s, v18.4s, v16.s[2]
-	WORD $0x4f901b6b // fmla v11.4s, v27.4s, v16.s[2]
-	FMOVQ 1600(R8), F29
-	WORD $0x0e217bb4 // fcvtl v20.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4f901a8c // fmla v12.4s, v20.4s, v16.s[2]
-	WORD $0x4f901bad // fmla v13.4s, v29.4s, v16.s[2]
-	FMOVQ 1616(R8), F31
-	WORD $0x0e217bf6 // fcvtl v22.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4f901ace // fmla v14.4s, v22.4s, v16.s[2]
-	WORD $0x4f901bef // fmla v15.4s, v31.4s, v16.s[2]
-	FMOVQ 96(R8), F17
-	WORD $0x0e217a38 // fcvtl v24.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	WORD $0x4fb01b00 // fmla v0.4s, v24.4s, v16.s[3]
-	WORD $0x4fb01a21 // fmla v1.4s, v17.4s, v16.s[3]
-	FMOVQ 112(R8), F19
-	WORD $0x0e217a7a // fcvtl v26.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	WORD $0x4fb01b42 // fmla v2.4s, v26.4s, v16.s[3]
-	WORD $0x4fb01a63 // fmla v3.4s, v19.4s, v16.s[3]
-	FMOVQ 608(R8), F21
-	WORD $0x0e217abc // fcvtl v28.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	WORD $0x4fb01b84 // fmla v4.4s, v28.4s, v16.s[3]
-	WORD $0x4fb01aa5 // fmla v5.4s, v21.4s, v16.s[3]
-	FMOVQ 624(R8), F23
-	WORD $0x0e217afe // fcvtl v30.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	WORD $0x4fb01bc6 // fmla v6.4s, v30.4s, v16.s[3]
-	WORD $0x4fb01ae7 // fmla v7.4s, v23.4s, v16.s[3]
-	FMOVQ 1120(R8), F25
-	WORD $0x0e217b32 // fcvtl v18.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4fb01a48 // fmla v8.4s, v18.4s, v16.s[3]
-	WORD $0x4fb01b29 // fmla v9.4s, v25.4s, v16.s[3]
-	FMOVQ 1136(R8), F27
-	WORD $0x0e217b74 // fcvtl v20.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4fb01a8a // fmla v10.4s, v20.4s, v16.s[3]
-	WORD $0x4fb01b6b // fmla v11.4s, v27.4s, v16.s[3]
-	FMOVQ 1632(R8), F29
-	WORD $0x0e217bb6 // fcvtl v22.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb01acc // fmla v12.4s, v22.4s, v16.s[3]
-	WORD $0x4fb01bad // fmla v13.4s, v29.4s, v16.s[3]
-	FMOVQ 1648(R8), F31
-	WORD $0x0e217bf8 // fcvtl v24.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb01b0e // fmla v14.4s, v24.4s, v16.s[3]
-	WORD $0x4fb01bef // fmla v15.4s, v31.4s, v16.s[3]
-	ADD $16, R2
-	ADD $128, R8
-	SUB $1, R10
-	CBNZ R10, label3
-	SUBS $16, R7
-	BGE label1
-label2:
-	ADD $16, R7
-	CBZ R7, label4
-	MOVD (R4), R8
-	MOVD (R4)(R5<<3), R9
-	ADD R6, R8
-	ADD R6, R9
-	ADD $8, R4
-	SUBS $1, R7
-	BLT label6
-label5:
-	FMOVS 0(R2), F17
-	FMOVQ 0(R8), F26
-	WORD $0x0e217b53 // fcvtl v19.4s, v26.4h
-	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
-	WORD $0x4f911260 // fmla v0.4s, v19.4s, v17.s[0]
-	WORD $0x4f911341 // fmla v1.4s, v26.4s, v17.s[0]
-	FMOVQ 16(R8), F28
-	WORD $0x0e217b95 // fcvtl v21.4s, v28.4h
-	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
-	WORD $0x4f9112a2 // fmla v2.4s, v21.4s, v17.s[0]
-	WORD $0x4f911383 // fmla v3.4s, v28.4s, v17.s[0]
-	FMOVQ 512(R8), F30
-	WORD $0x0e217bd7 // fcvtl v23.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f9112e4 // fmla v4.4s, v23.4s, v17.s[0]
-	WORD $0x4f9113c5 // fmla v5.4s, v30.4s, v17.s[0]
-	FMOVQ 528(R8), F18
-	WORD $0x0e217a59 // fcvtl v25.4s, v18.4h
-	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
-	WORD $0x4f911326 // fmla v6.4s, v25.4s, v17.s[0]
-	WORD $0x4f911247 // fmla v7.4s, v18.4s, v17.s[0]
-	FMOVQ 1024(R8), F20
-	WORD $0x0e217a9b // fcvtl v27.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f911368 // fmla v8.4s, v27.4s, v17.s[0]
-	WORD $0x4f911289 // fmla v9.4s, v20.4s, v17.s[0]
-	FMOVQ 1040(R8), F22
-	WORD $0x0e217add // fcvtl v29.4s, v22.4h
-	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
-	WORD $0x4f9113aa // fmla v10.4s, v29.4s, v17.s[0]
-	WORD $0x4f9112cb // fmla v11.4s, v22.4s, v17.s[0]
-	FMOVQ 1536(R8), F24
-	WORD $0x0e217b1f // fcvtl v31.4s, v24.4h
-	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
-	WORD $0x4f9113ec // fmla v12.4s, v31.4s, v17.s[0]
-	WORD $0x4f91130d // fmla v13.4s, v24.4s, v17.s[0]
-	FMOVQ 1552(R8), F16
-	WORD $0x0e217a13 // fcvtl v19.4s, v16.4h
-	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
-	WORD $0x4f91126e // fmla v14.4s, v19.4s, v17.s[0]
-	WORD $0x4f91120f // fmla v15.4s, v16.4s, v17.s[0]
-	ADD $4, R2
-	ADD $32, R8
-	SUBS $1, R7
-	BGE label5
-label6:
-	ADD $1, R7
-label4:
-	MOVD c+0(FP), R11
-	MOVD cStride+8(FP), R12
-	FSTPQ (F0, F1), 0(R11)
-	FSTPQ (F2, F3), 32(R11)
-	FSTPQ (F4, F5), 64(R11)
-	FSTPQ (F6, F7), 96(R11)
-	FSTPQ (F8, F9), 128(R11)
-	FSTPQ (F10, F11), 160(R11)
-	FSTPQ (F12, F13), 192(R11)
-	FSTPQ (F14, F15), 224(R11)
-	ADD R12<<2, R11
-	RET
-
 TEXT ·productBF16x2(SB), NOSPLIT, $0-64
 	MOVD a+16(FP), R0
 	MOVD aStride+24(FP), R1
@@ -1434,768 +538,6 @@ label5:
 	FSTPQ (F31, F30), 64(R11)
 	FSTPQ (F22, F23), 96(R11)
 	ADD R12<<2, R11
-	RET
-
-TEXT ·productF16x2(SB), NOSPLIT, $0-64
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVD panels+32(FP), R3
-	MOVD next+48(FP), R4
-	MOVD depth+40(FP), R5
-	MOVD nextStep+56(FP), R6
-	MOVD 0(R3), R7
-	MOVD 0(R4), R8
-	MOVD 8(R3), R9
-	MOVD 8(R4), R10
-	SUBS $4, R5
-	BLT label2
-label1:
-	CBZ R6, label3
-	PRFM 0(R8), PLDL1KEEP
-	ADD R6, R8
-	PRFM 0(R10), PLDL1KEEP
-	ADD R6, R10
-	PRFM 0(R8), PLDL1KEEP
-	ADD R6, R8
-	PRFM 0(R10), PLDL1KEEP
-	ADD R6, R10
-label3:
-	FMOVQ 0(R0), F16
-	FMOVQ 0(R2), F17
-	FMOVQ 0(R7), F18
-	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
-	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
-	WORD $0x4f901260 // fmla v0.4s, v19.4s, v16.s[0]
-	WORD $0x4f911268 // fmla v8.4s, v19.4s, v17.s[0]
-	WORD $0x4f901241 // fmla v1.4s, v18.4s, v16.s[0]
-	WORD $0x4f911249 // fmla v9.4s, v18.4s, v17.s[0]
-	FMOVQ 16(R7), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112aa // fmla v10.4s, v21.4s, v17.s[0]
-	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
-	WORD $0x4f91128b // fmla v11.4s, v20.4s, v17.s[0]
-	FMOVQ 0(R9), F22
-	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
-	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
-	WORD $0x4f9012e4 // fmla v4.4s, v23.4s, v16.s[0]
-	WORD $0x4f9112ec // fmla v12.4s, v23.4s, v17.s[0]
-	WORD $0x4f9012c5 // fmla v5.4s, v22.4s, v16.s[0]
-	WORD $0x4f9112cd // fmla v13.4s, v22.4s, v17.s[0]
-	FMOVQ 16(R9), F24
-	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
-	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
-	WORD $0x4f901326 // fmla v6.4s, v25.4s, v16.s[0]
-	WORD $0x4f91132e // fmla v14.4s, v25.4s, v17.s[0]
-	WORD $0x4f901307 // fmla v7.4s, v24.4s, v16.s[0]
-	WORD $0x4f91130f // fmla v15.4s, v24.4s, v17.s[0]
-	FMOVQ 32(R7), F26
-	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
-	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
-	WORD $0x4fb01360 // fmla v0.4s, v27.4s, v16.s[1]
-	WORD $0x4fb11368 // fmla v8.4s, v27.4s, v17.s[1]
-	WORD $0x4fb01341 // fmla v1.4s, v26.4s, v16.s[1]
-	WORD $0x4fb11349 // fmla v9.4s, v26.4s, v17.s[1]
-	FMOVQ 48(R7), F28
-	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
-	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
-	WORD $0x4fb013a2 // fmla v2.4s, v29.4s, v16.s[1]
-	WORD $0x4fb113aa // fmla v10.4s, v29.4s, v17.s[1]
-	WORD $0x4fb01383 // fmla v3.4s, v28.4s, v16.s[1]
-	WORD $0x4fb1138b // fmla v11.4s, v28.4s, v17.s[1]
-	FMOVQ 32(R9), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4fb013e4 // fmla v4.4s, v31.4s, v16.s[1]
-	WORD $0x4fb113ec // fmla v12.4s, v31.4s, v17.s[1]
-	WORD $0x4fb013c5 // fmla v5.4s, v30.4s, v16.s[1]
-	WORD $0x4fb113cd // fmla v13.4s, v30.4s, v17.s[1]
-	FMOVQ 48(R9), F19
-	WORD $0x0e217a72 // fcvtl v18.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	WORD $0x4fb01246 // fmla v6.4s, v18.4s, v16.s[1]
-	WORD $0x4fb1124e // fmla v14.4s, v18.4s, v17.s[1]
-	WORD $0x4fb01267 // fmla v7.4s, v19.4s, v16.s[1]
-	WORD $0x4fb1126f // fmla v15.4s, v19.4s, v17.s[1]
-	FMOVQ 64(R7), F21
-	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	WORD $0x4f901a80 // fmla v0.4s, v20.4s, v16.s[2]
-	WORD $0x4f911a88 // fmla v8.4s, v20.4s, v17.s[2]
-	WORD $0x4f901aa1 // fmla v1.4s, v21.4s, v16.s[2]
-	WORD $0x4f911aa9 // fmla v9.4s, v21.4s, v17.s[2]
-	FMOVQ 80(R7), F23
-	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	WORD $0x4f901ac2 // fmla v2.4s, v22.4s, v16.s[2]
-	WORD $0x4f911aca // fmla v10.4s, v22.4s, v17.s[2]
-	WORD $0x4f901ae3 // fmla v3.4s, v23.4s, v16.s[2]
-	WORD $0x4f911aeb // fmla v11.4s, v23.4s, v17.s[2]
-	FMOVQ 64(R9), F25
-	WORD $0x0e217b38 // fcvtl v24.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f901b04 // fmla v4.4s, v24.4s, v16.s[2]
-	WORD $0x4f911b0c // fmla v12.4s, v24.4s, v17.s[2]
-	WORD $0x4f901b25 // fmla v5.4s, v25.4s, v16.s[2]
-	WORD $0x4f911b2d // fmla v13.4s, v25.4s, v17.s[2]
-	FMOVQ 80(R9), F27
-	WORD $0x0e217b7a // fcvtl v26.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f901b46 // fmla v6.4s, v26.4s, v16.s[2]
-	WORD $0x4f911b4e // fmla v14.4s, v26.4s, v17.s[2]
-	WORD $0x4f901b67 // fmla v7.4s, v27.4s, v16.s[2]
-	WORD $0x4f911b6f // fmla v15.4s, v27.4s, v17.s[2]
-	FMOVQ 96(R7), F29
-	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb01b80 // fmla v0.4s, v28.4s, v16.s[3]
-	WORD $0x4fb11b88 // fmla v8.4s, v28.4s, v17.s[3]
-	WORD $0x4fb01ba1 // fmla v1.4s, v29.4s, v16.s[3]
-	WORD $0x4fb11ba9 // fmla v9.4s, v29.4s, v17.s[3]
-	FMOVQ 112(R7), F31
-	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb01bc2 // fmla v2.4s, v30.4s, v16.s[3]
-	WORD $0x4fb11bca // fmla v10.4s, v30.4s, v17.s[3]
-	WORD $0x4fb01be3 // fmla v3.4s, v31.4s, v16.s[3]
-	WORD $0x4fb11beb // fmla v11.4s, v31.4s, v17.s[3]
-	FMOVQ 96(R9), F18
-	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
-	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
-	WORD $0x4fb01a64 // fmla v4.4s, v19.4s, v16.s[3]
-	WORD $0x4fb11a6c // fmla v12.4s, v19.4s, v17.s[3]
-	WORD $0x4fb01a45 // fmla v5.4s, v18.4s, v16.s[3]
-	WORD $0x4fb11a4d // fmla v13.4s, v18.4s, v17.s[3]
-	FMOVQ 112(R9), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4fb01aa6 // fmla v6.4s, v21.4s, v16.s[3]
-	WORD $0x4fb11aae // fmla v14.4s, v21.4s, v17.s[3]
-	WORD $0x4fb01a87 // fmla v7.4s, v20.4s, v16.s[3]
-	WORD $0x4fb11a8f // fmla v15.4s, v20.4s, v17.s[3]
-	ADD $16, R0
-	ADD $16, R2
-	ADD $128, R7
-	ADD $128, R9
-	SUBS $4, R5
-	BGE label1
-label2:
-	ADD $4, R5
-	SUBS $1, R5
-	BLT label5
-label4:
-	FMOVS 0(R0), F22
-	FMOVS 0(R2), F23
-	FMOVQ 0(R7), F24
-	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
-	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
-	WORD $0x4f961320 // fmla v0.4s, v25.4s, v22.s[0]
-	WORD $0x4f971328 // fmla v8.4s, v25.4s, v23.s[0]
-	WORD $0x4f961301 // fmla v1.4s, v24.4s, v22.s[0]
-	WORD $0x4f971309 // fmla v9.4s, v24.4s, v23.s[0]
-	FMOVQ 16(R7), F26
-	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
-	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
-	WORD $0x4f961362 // fmla v2.4s, v27.4s, v22.s[0]
-	WORD $0x4f97136a // fmla v10.4s, v27.4s, v23.s[0]
-	WORD $0x4f961343 // fmla v3.4s, v26.4s, v22.s[0]
-	WORD $0x4f97134b // fmla v11.4s, v26.4s, v23.s[0]
-	FMOVQ 0(R9), F28
-	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
-	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
-	WORD $0x4f9613a4 // fmla v4.4s, v29.4s, v22.s[0]
-	WORD $0x4f9713ac // fmla v12.4s, v29.4s, v23.s[0]
-	WORD $0x4f961385 // fmla v5.4s, v28.4s, v22.s[0]
-	WORD $0x4f97138d // fmla v13.4s, v28.4s, v23.s[0]
-	FMOVQ 16(R9), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f9613e6 // fmla v6.4s, v31.4s, v22.s[0]
-	WORD $0x4f9713ee // fmla v14.4s, v31.4s, v23.s[0]
-	WORD $0x4f9613c7 // fmla v7.4s, v30.4s, v22.s[0]
-	WORD $0x4f9713cf // fmla v15.4s, v30.4s, v23.s[0]
-	ADD $4, R0
-	ADD $4, R2
-	ADD $32, R7
-	ADD $32, R9
-	SUBS $1, R5
-	BGE label4
-label5:
-	ADD $1, R5
-	MOVD c+0(FP), R11
-	MOVD cStride+8(FP), R12
-	FSTPQ (F0, F1), 0(R11)
-	FSTPQ (F2, F3), 32(R11)
-	FSTPQ (F4, F5), 64(R11)
-	FSTPQ (F6, F7), 96(R11)
-	ADD R12<<2, R11
-	FSTPQ (F8, F9), 0(R11)
-	FSTPQ (F10, F11), 32(R11)
-	FSTPQ (F12, F13), 64(R11)
-	FSTPQ (F14, F15), 96(R11)
-	ADD R12<<2, R11
-	RET
-
-TEXT ·productF32x2(SB), NOSPLIT, $0-64
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVD panels+32(FP), R3
-	MOVD next+48(FP), R4
-	MOVD depth+40(FP), R5
-	MOVD nextStep+56(FP), R6
-	MOVD 0(R3), R7
-	MOVD 0(R4), R8
-	MOVD 8(R3), R9
-	MOVD 8(R4), R10
-	SUBS $4, R5
-	BLT label2
-label1:
-	CBZ R6, label3
-	PRFM 0(R8), PLDL1KEEP
-	ADD R6, R8
-	PRFM 0(R10), PLDL1KEEP
-	ADD R6, R10
-	PRFM 0(R8), PLDL1KEEP
-	ADD R6, R8
-	PRFM 0(R10), PLDL1KEEP
-	ADD R6, R10
-	PRFM 0(R8), PLDL1KEEP
-	ADD R6, R8
-	PRFM 0(R10), PLDL1KEEP
-	ADD R6, R10
-	PRFM 0(R8), PLDL1KEEP
-	ADD R6, R8
-	PRFM 0(R10), PLDL1KEEP
-	ADD R6, R10
-label3:
-	FMOVQ 0(R0), F16
-	FMOVQ 0(R2), F17
-	FLDPQ 0(R7), (F18, F19)
-	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
-	WORD $0x4f911248 // fmla v8.4s, v18.4s, v17.s[0]
-	WORD $0x4f901261 // fmla v1.4s, v19.4s, v16.s[0]
-	WORD $0x4f911269 // fmla v9.4s, v19.4s, v17.s[0]
-	FLDPQ 32(R7), (F20, F21)
-	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
-	WORD $0x4f91128a // fmla v10.4s, v20.4s, v17.s[0]
-	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112ab // fmla v11.4s, v21.4s, v17.s[0]
-	FLDPQ 0(R9), (F22, F23)
-	WORD $0x4f9012c4 // fmla v4.4s, v22.4s, v16.s[0]
-	WORD $0x4f9112cc // fmla v12.4s, v22.4s, v17.s[0]
-	WORD $0x4f9012e5 // fmla v5.4s, v23.4s, v16.s[0]
-	WORD $0x4f9112ed // fmla v13.4s, v23.4s, v17.s[0]
-	FLDPQ 32(R9), (F24, F25)
-	WORD $0x4f901306 // fmla v6.4s, v24.4s, v16.s[0]
-	WORD $0x4f91130e // fmla v14.4s, v24.4s, v17.s[0]
-	WORD $0x4f901327 // fmla v7.4s, v25.4s, v16.s[0]
-	WORD $0x4f91132f // fmla v15.4s, v25.4s, v17.s[0]
-	FLDPQ 64(R7), (F26, F27)
-	WORD $0x4fb01340 // fmla v0.4s, v26.4s, v16.s[1]
-	WORD $0x4fb11348 // fmla v8.4s, v26.4s, v17.s[1]
-	WORD $0x4fb01361 // fmla v1.4s, v27.4s, v16.s[1]
-	WORD $0x4fb11369 // fmla v9.4s, v27.4s, v17.s[1]
-	FLDPQ 96(R7), (F28, F29)
-	WORD $0x4fb01382 // fmla v2.4s, v28.4s, v16.s[1]
-	WORD $0x4fb1138a // fmla v10.4s, v28.4s, v17.s[1]
-	WORD $0x4fb013a3 // fmla v3.4s, v29.4s, v16.s[1]
-	WORD $0x4fb113ab // fmla v11.4s, v29.4s, v17.s[1]
-	FLDPQ 64(R9), (F30, F31)
-	WORD $0x4fb013c4 // fmla v4.4s, v30.4s, v16.s[1]
-	WORD $0x4fb113cc // fmla v12.4s, v30.4s, v17.s[1]
-	WORD $0x4fb013e5 // fmla v5.4s, v31.4s, v16.s[1]
-	WORD $0x4fb113ed // fmla v13.4s, v31.4s, v17.s[1]
-	FLDPQ 96(R9), (F18, F19)
-	WORD $0x4fb01246 // fmla v6.4s, v18.4s, v16.s[1]
-	WORD $0x4fb1124e // fmla v14.4s, v18.4s, v17.s[1]
-	WORD $0x4fb01267 // fmla v7.4s, v19.4s, v16.s[1]
-	WORD $0x4fb1126f // fmla v15.4s, v19.4s, v17.s[1]
-	FLDPQ 128(R7), (F20, F21)
-	WORD $0x4f901a80 // fmla v0.4s, v20.4s, v16.s[2]
-	WORD $0x4f911a88 // fmla v8.4s, v20.4s, v17.s[2]
-	WORD $0x4f901aa1 // fmla v1.4s, v21.4s, v16.s[2]
-	WORD $0x4f911aa9 // fmla v9.4s, v21.4s, v17.s[2]
-	FLDPQ 160(R7), (F22, F23)
-	WORD $0x4f901ac2 // fmla v2.4s, v22.4s, v16.s[2]
-	WORD $0x4f911aca // fmla v10.4s, v22.4s, v17.s[2]
-	WORD $0x4f901ae3 // fmla v3.4s, v23.4s, v16.s[2]
-	WORD $0x4f911aeb // fmla v11.4s, v23.4s, v17.s[2]
-	FLDPQ 128(R9), (F24, F25)
-	WORD $0x4f901b04 // fmla v4.4s, v24.4s, v16.s[2]
-	WORD $0x4f911b0c // fmla v12.4s, v24.4s, v17.s[2]
-	WORD $0x4f901b25 // fmla v5.4s, v25.4s, v16.s[2]
-	WORD $0x4f911b2d // fmla v13.4s, v25.4s, v17.s[2]
-	FLDPQ 160(R9), (F26, F27)
-	WORD $0x4f901b46 // fmla v6.4s, v26.4s, v16.s[2]
-	WORD $0x4f911b4e // fmla v14.4s, v26.4s, v17.s[2]
-	WORD $0x4f901b67 // fmla v7.4s, v27.4s, v16.s[2]
-	WORD $0x4f911b6f // fmla v15.4s, v27.4s, v17.s[2]
-	FLDPQ 192(R7), (F28, F29)
-	WORD $0x4fb01b80 // fmla v0.4s, v28.4s, v16.s[3]
-	WORD $0x4fb11b88 // fmla v8.4s, v28.4s, v17.s[3]
-	WORD $0x4fb01ba1 // fmla v1.4s, v29.4s, v16.s[3]
-	WORD $0x4fb11ba9 // fmla v9.4s, v29.4s, v17.s[3]
-	FLDPQ 224(R7), (F30, F31)
-	WORD $0x4fb01bc2 // fmla v2.4s, v30.4s, v16.s[3]
-	WORD $0x4fb11bca // fmla v10.4s, v30.4s, v17.s[3]
-	WORD $0x4fb01be3 // fmla v3.4s, v31.4s, v16.s[3]
-	WORD $0x4fb11beb // fmla v11.4s, v31.4s, v17.s[3]
-	FLDPQ 192(R9), (F18, F19)
-	WORD $0x4fb01a44 // fmla v4.4s, v18.4s, v16.s[3]
-	WORD $0x4fb11a4c // fmla v12.4s, v18.4s, v17.s[3]
-	WORD $0x4fb01a65 // fmla v5.4s, v19.4s, v16.s[3]
-	WORD $0x4fb11a6d // fmla v13.4s, v19.4s, v17.s[3]
-	FLDPQ 224(R9), (F20, F21)
-	WORD $0x4fb01a86 // fmla v6.4s, v20.4s, v16.s[3]
-	WORD $0x4fb11a8e // fmla v14.4s, v20.4s, v17.s[3]
-	WORD $0x4fb01aa7 // fmla v7.4s, v21.4s, v16.s[3]
-	WORD $0x4fb11aaf // fmla v15.4s, v21.4s, v17.s[3]
-	ADD $16, R0
-	ADD $16, R2
-	ADD $256, R7
-	ADD $256, R9
-	SUBS $4, R5
-	BGE label1
-label2:
-	ADD $4, R5
-	SUBS $1, R5
-	BLT label5
-label4:
-	FMOVS 0(R0), F22
-	FMOVS 0(R2), F23
-	FLDPQ 0(R7), (F24, F25)
-	WORD $0x4f961300 // fmla v0.4s, v24.4s, v22.s[0]
-	WORD $0x4f971308 // fmla v8.4s, v24.4s, v23.s[0]
-	WORD $0x4f961321 // fmla v1.4s, v25.4s, v22.s[0]
-	WORD $0x4f971329 // fmla v9.4s, v25.4s, v23.s[0]
-	FLDPQ 32(R7), (F26, F27)
-	WORD $0x4f961342 // fmla v2.4s, v26.4s, v22.s[0]
-	WORD $0x4f97134a // fmla v10.4s, v26.4s, v23.s[0]
-	WORD $0x4f961363 // fmla v3.4s, v27.4s, v22.s[0]
-	WORD $0x4f97136b // fmla v11.4s, v27.4s, v23.s[0]
-	FLDPQ 0(R9), (F28, F29)
-	WORD $0x4f961384 // fmla v4.4s, v28.4s, v22.s[0]
-	WORD $0x4f97138c // fmla v12.4s, v28.4s, v23.s[0]
-	WORD $0x4f9613a5 // fmla v5.4s, v29.4s, v22.s[0]
-	WORD $0x4f9713ad // fmla v13.4s, v29.4s, v23.s[0]
-	FLDPQ 32(R9), (F30, F31)
-	WORD $0x4f9613c6 // fmla v6.4s, v30.4s, v22.s[0]
-	WORD $0x4f9713ce // fmla v14.4s, v30.4s, v23.s[0]
-	WORD $0x4f9613e7 // fmla v7.4s, v31.4s, v22.s[0]
-	WORD $0x4f9713ef // fmla v15.4s, v31.4s, v23.s[0]
-	ADD $4, R0
-	ADD $4, R2
-	ADD $64, R7
-	ADD $64, R9
-	SUBS $1, R5
-	BGE label4
-label5:
-	ADD $1, R5
-	MOVD c+0(FP), R11
-	MOVD cStride+8(FP), R12
-	FSTPQ (F0, F1), 0(R11)
-	FSTPQ (F2, F3), 32(R11)
-	FSTPQ (F4, F5), 64(R11)
-	FSTPQ (F6, F7), 96(R11)
-	ADD R12<<2, R11
-	FSTPQ (F8, F9), 0(R11)
-	FSTPQ (F10, F11), 32(R11)
-	FSTPQ (F12, F13), 64(R11)
-	FSTPQ (F14, F15), 96(R11)
-	ADD R12<<2, R11
-	RET
-
-TEXT ·weigh2x1(SB), NOSPLIT, $0-64
-	MOVD c+0(FP), R0
-	MOVD cStride+8(FP), R1
-	MOVD a+16(FP), R2
-	MOVD aStride+24(FP), R3
-	FLDPQ 0(R0), (F0, F1)
-	FLDPQ 32(R0), (F2, F3)
-	ADD R1<<2, R0
-	ADD R3<<2, R2, R4
-	FLDPQ 0(R0), (F4, F5)
-	FLDPQ 32(R0), (F6, F7)
-	ADD R1<<2, R0
-	MOVD pages+32(FP), R5
-	MOVD ahead+40(FP), R6
-	MOVD offset+48(FP), R7
-	MOVD keys+56(FP), R8
-	SUBS $16, R8
-	BLT label2
-label1:
-	MOVD (R5), R9
-	MOVD (R5)(R6<<3), R10
-	ADD R7, R9
-	ADD R7, R10
-	ADD $8, R5
-	MOVD $4, R11
-label3:
-	PRFM 0(R10), PLDL1KEEP
-	PRFM 64(R10), PLDL1KEEP
-	ADD $128, R10
-	FMOVQ 0(R2), F8
-	FMOVQ 0(R4), F9
-	FMOVQ 0(R9), F10
-	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
-	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
-	WORD $0x4f881160 // fmla v0.4s, v11.4s, v8.s[0]
-	WORD $0x4f891164 // fmla v4.4s, v11.4s, v9.s[0]
-	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
-	WORD $0x4f891145 // fmla v5.4s, v10.4s, v9.s[0]
-	FMOVQ 16(R9), F12
-	WORD $0x0e21798d // fcvtl v13.4s, v12.4h
-	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
-	WORD $0x4f8811a2 // fmla v2.4s, v13.4s, v8.s[0]
-	WORD $0x4f8911a6 // fmla v6.4s, v13.4s, v9.s[0]
-	WORD $0x4f881183 // fmla v3.4s, v12.4s, v8.s[0]
-	WORD $0x4f891187 // fmla v7.4s, v12.4s, v9.s[0]
-	FMOVQ 32(R9), F14
-	WORD $0x0e2179cf // fcvtl v15.4s, v14.4h
-	WORD $0x4e2179ce // fcvtl2 v14.4s, v14.8h
-	WORD $0x4fa811e0 // fmla v0.4s, v15.4s, v8.s[1]
-	WORD $0x4fa911e4 // fmla v4.4s, v15.4s, v9.s[1]
-	WORD $0x4fa811c1 // fmla v1.4s, v14.4s, v8.s[1]
-	WORD $0x4fa911c5 // fmla v5.4s, v14.4s, v9.s[1]
-	FMOVQ 48(R9), F16
-	WORD $0x0e217a11 // fcvtl v17.4s, v16.4h
-	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
-	WORD $0x4fa81222 // fmla v2.4s, v17.4s, v8.s[1]
-	WORD $0x4fa91226 // fmla v6.4s, v17.4s, v9.s[1]
-	WORD $0x4fa81203 // fmla v3.4s, v16.4s, v8.s[1]
-	WORD $0x4fa91207 // fmla v7.4s, v16.4s, v9.s[1]
-	FMOVQ 64(R9), F18
-	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
-	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
-	WORD $0x4f881a60 // fmla v0.4s, v19.4s, v8.s[2]
-	WORD $0x4f891a64 // fmla v4.4s, v19.4s, v9.s[2]
-	WORD $0x4f881a41 // fmla v1.4s, v18.4s, v8.s[2]
-	WORD $0x4f891a45 // fmla v5.4s, v18.4s, v9.s[2]
-	FMOVQ 80(R9), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f881aa2 // fmla v2.4s, v21.4s, v8.s[2]
-	WORD $0x4f891aa6 // fmla v6.4s, v21.4s, v9.s[2]
-	WORD $0x4f881a83 // fmla v3.4s, v20.4s, v8.s[2]
-	WORD $0x4f891a87 // fmla v7.4s, v20.4s, v9.s[2]
-	FMOVQ 96(R9), F22
-	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
-	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
-	WORD $0x4fa81ae0 // fmla v0.4s, v23.4s, v8.s[3]
-	WORD $0x4fa91ae4 // fmla v4.4s, v23.4s, v9.s[3]
-	WORD $0x4fa81ac1 // fmla v1.4s, v22.4s, v8.s[3]
-	WORD $0x4fa91ac5 // fmla v5.4s, v22.4s, v9.s[3]
-	FMOVQ 112(R9), F24
-	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
-	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
-	WORD $0x4fa81b22 // fmla v2.4s, v25.4s, v8.s[3]
-	WORD $0x4fa91b26 // fmla v6.4s, v25.4s, v9.s[3]
-	WORD $0x4fa81b03 // fmla v3.4s, v24.4s, v8.s[3]
-	WORD $0x4fa91b07 // fmla v7.4s, v24.4s, v9.s[3]
-	ADD $16, R2
-	ADD $16, R4
-	ADD $128, R9
-	SUB $1, R11
-	CBNZ R11, label3
-	SUBS $16, R8
-	BGE label1
-label2:
-	ADD $16, R8
-	CBZ R8, label4
-	MOVD (R5), R9
-	MOVD (R5)(R6<<3), R10
-	ADD R7, R9
-	ADD R7, R10
-	ADD $8, R5
-	SUBS $1, R8
-	BLT label6
-label5:
-	FMOVS 0(R2), F26
-	FMOVS 0(R4), F27
-	FMOVQ 0(R9), F28
-	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
-	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
-	WORD $0x4f9a13a0 // fmla v0.4s, v29.4s, v26.s[0]
-	WORD $0x4f9b13a4 // fmla v4.4s, v29.4s, v27.s[0]
-	WORD $0x4f9a1381 // fmla v1.4s, v28.4s, v26.s[0]
-	WORD $0x4f9b1385 // fmla v5.4s, v28.4s, v27.s[0]
-	FMOVQ 16(R9), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f9a13e2 // fmla v2.4s, v31.4s, v26.s[0]
-	WORD $0x4f9b13e6 // fmla v6.4s, v31.4s, v27.s[0]
-	WORD $0x4f9a13c3 // fmla v3.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13c7 // fmla v7.4s, v30.4s, v27.s[0]
-	ADD $4, R2
-	ADD $4, R4
-	ADD $32, R9
-	SUBS $1, R8
-	BGE label5
-label6:
-	ADD $1, R8
-label4:
-	MOVD c+0(FP), R12
-	MOVD cStride+8(FP), R13
-	FSTPQ (F0, F1), 0(R12)
-	FSTPQ (F2, F3), 32(R12)
-	ADD R13<<2, R12
-	FSTPQ (F4, F5), 0(R12)
-	FSTPQ (F6, F7), 32(R12)
-	ADD R13<<2, R12
-	RET
-
-TEXT ·weigh2x2(SB), NOSPLIT, $0-64
-	MOVD c+0(FP), R0
-	MOVD cStride+8(FP), R1
-	MOVD a+16(FP), R2
-	MOVD aStride+24(FP), R3
-	FLDPQ 0(R0), (F0, F1)
-	FLDPQ 32(R0), (F2, F3)
-	FLDPQ 64(R0), (F4, F5)
-	FLDPQ 96(R0), (F6, F7)
-	ADD R1<<2, R0
-	ADD R3<<2, R2, R4
-	FLDPQ 0(R0), (F8, F9)
-	FLDPQ 32(R0), (F10, F11)
-	FLDPQ 64(R0), (F12, F13)
-	FLDPQ 96(R0), (F14, F15)
-	ADD R1<<2, R0
-	MOVD pages+32(FP), R5
-	MOVD ahead+40(FP), R6
-	MOVD offset+48(FP), R7
-	MOVD keys+56(FP), R8
-	SUBS $16, R8
-	BLT label2
-label1:
-	MOVD (R5), R9
-	MOVD (R5)(R6<<3), R10
-	ADD R7, R9
-	ADD R7, R10
-	ADD $8, R5
-	MOVD $4, R11
-label3:
-	PRFM 0(R10), PLDL1KEEP
-	PRFM 64(R10), PLDL1KEEP
-	PRFM 128(R10), PLDL1KEEP
-	PRFM 192(R10), PLDL1KEEP
-	ADD $256, R10
-	FMOVQ 0(R2), F16
-	FMOVQ 0(R4), F17
-	FMOVQ 0(R9), F18
-	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
-	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
-	WORD $0x4f901260 // fmla v0.4s, v19.4s, v16.s[0]
-	WORD $0x4f911268 // fmla v8.4s, v19.4s, v17.s[0]
-	WORD $0x4f901241 // fmla v1.4s, v18.4s, v16.s[0]
-	WORD $0x4f911249 // fmla v9.4s, v18.4s, v17.s[0]
-	FMOVQ 16(R9), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112aa // fmla v10.4s, v21.4s, v17.s[0]
-	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
-	WORD $0x4f91128b // fmla v11.4s, v20.4s, v17.s[0]
-	FMOVQ 512(R9), F22
-	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
-	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
-	WORD $0x4f9012e4 // fmla v4.4s, v23.4s, v16.s[0]
-	WORD $0x4f9112ec // fmla v12.4s, v23.4s, v17.s[0]
-	WORD $0x4f9012c5 // fmla v5.4s, v22.4s, v16.s[0]
-	WORD $0x4f9112cd // fmla v13.4s, v22.4s, v17.s[0]
-	FMOVQ 528(R9), F24
-	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
-	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
-	WORD $0x4f901326 // fmla v6.4s, v25.4s, v16.s[0]
-	WORD $0x4f91132e // fmla v14.4s, v25.4s, v17.s[0]
-	WORD $0x4f901307 // fmla v7.4s, v24.4s, v16.s[0]
-	WORD $0x4f91130f // fmla v15.4s, v24.4s, v17.s[0]
-	FMOVQ 32(R9), F26
-	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
-	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
-	WORD $0x4fb01360 // fmla v0.4s, v27.4s, v16.s[1]
-	WORD $0x4fb11368 // fmla v8.4s, v27.4s, v17.s[1]
-	WORD $0x4fb01341 // fmla v1.4s, v26.4s, v16.s[1]
-	WORD $0x4fb11349 // fmla v9.4s, v26.4s, v17.s[1]
-	FMOVQ 48(R9), F28
-	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
-	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
-	WORD $0x4fb013a2 // fmla v2.4s, v29.4s, v16.s[1]
-	WORD $0x4fb113aa // fmla v10.4s, v29.4s, v17.s[1]
-	WORD $0x4fb01383 // fmla v3.4s, v28.4s, v16.s[1]
-	WORD $0x4fb1138b // fmla v11.4s, v28.4s, v17.s[1]
-	FMOVQ 544(R9), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4fb013e4 // fmla v4.4s, v31.4s, v16.s[1]
-	WORD $0x4fb113ec // fmla v12.4s, v31.4s, v17.s[1]
-	WORD $0x4fb013c5 // fmla v5.4s, v30.4s, v16.s[1]
-	WORD $0x4fb113cd // fmla v13.4s, v30.4s, v17.s[1]
-	FMOVQ 560(R9), F19
-	WORD $0x0e217a72 // fcvtl v18.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	WORD $0x4fb01246 // fmla v6.4s, v18.4s, v16.s[1]
-	WORD $0x4fb1124e // fmla v14.4s, v18.4s, v17.s[1]
-	WORD $0x4fb01267 // fmla v7.4s, v19.4s, v16.s[1]
-	WORD $0x4fb1126f // fmla v15.4s, v19.4s, v17.s[1]
-	FMOVQ 64(R9), F21
-	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	WORD $0x4f901a80 // fmla v0.4s, v20.4s, v16.s[2]
-	WORD $0x4f911a88 // fmla v8.4s, v20.4s, v17.s[2]
-	WORD $0x4f901aa1 // fmla v1.4s, v21.4s, v16.s[2]
-	WORD $0x4f911aa9 // fmla v9.4s, v21.4s, v17.s[2]
-	FMOVQ 80(R9), F23
-	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	WORD $0x4f901ac2 // fmla v2.4s, v22.4s, v16.s[2]
-	WORD $0x4f911aca // fmla v10.4s, v22.4s, v17.s[2]
-	WORD $0x4f901ae3 // fmla v3.4s, v23.4s, v16.s[2]
-	WORD $0x4f911aeb // fmla v11.4s, v23.4s, v17.s[2]
-	FMOVQ 576(R9), F25
-	WORD $0x0e217b38 // fcvtl v24.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f901b04 // fmla v4.4s, v24.4s, v16.s[2]
-	WORD $0x4f911b0c // fmla v12.4s, v24.4s, v17.s[2]
-	WORD $0x4f901b25 // fmla v5.4s, v25.4s, v16.s[2]
-	WORD $0x4f911b2d // fmla v13.4s, v25.4s, v17.s[2]
-	FMOVQ 592(R9), F27
-	WORD $0x0e217b7a // fcvtl v26.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f901b46 // fmla v6.4s, v26.4s, v16.s[2]
-	WORD $0x4f911b4e // fmla v14.4s, v26.4s, v17.s[2]
-	WORD $0x4f901b67 // fmla v7.4s, v27.4s, v16.s[2]
-	WORD $0x4f911b6f // fmla v15.4s, v27.4s, v17.s[2]
-	FMOVQ 96(R9), F29
-	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb01b80 // fmla v0.4s, v28.4s, v16.s[3]
-	WORD $0x4fb11b88 // fmla v8.4s, v28.4s, v17.s[3]
-	WORD $0x4fb01ba1 // fmla v1.4s, v29.4s, v16.s[3]
-	WORD $0x4fb11ba9 // fmla v9.4s, v29.4s, v17.s[3]
-	FMOVQ 112(R9), F31
-	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb01bc2 // fmla v2.4s, v30.4s, v16.s[3]
-	WORD $0x4fb11bca // fmla v10.4s, v30.4s, v17.s[3]
-	WORD $0x4fb01be3 // fmla v3.4s, v31.4s, v16.s[3]
-	WORD $0x4fb11beb // fmla v11.4s, v31.4s, v17.s[3]
-	FMOVQ 608(R9), F18
-	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
-	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
-	WORD $0x4fb01a64 // fmla v4.4s, v19.4s, v16.s[3]
-	WORD $0x4fb11a6c // fmla v12.4s, v19.4s, v17.s[3]
-	WORD $0x4fb01a45 // fmla v5.4s, v18.4s, v16.s[3]
-	WORD $0x4fb11a4d // fmla v13.4s, v18.4s, v17.s[3]
-	FMOVQ 624(R9), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4fb01aa6 // fmla v6.4s, v21.4s, v16.s[3]
-	WORD $0x4fb11aae // fmla v14.4s, v21.4s, v17.s[3]
-	WORD $0x4fb01a87 // fmla v7.4s, v20.4s, v16.s[3]
-	WORD $0x4fb11a8f // fmla v15.4s, v20.4s, v17.s[3]
-	ADD $16, R2
-	ADD $16, R4
-	ADD $128, R9
-	SUB $1, R11
-	CBNZ R11, label3
-	SUBS $16, R8
-	BGE label1
-label2:
-	ADD $16, R8
-	CBZ R8, label4
-	MOVD (R5), R9
-	MOVD (R5)(R6<<3), R10
-	ADD R7, R9
-	ADD R7, R10
-	ADD $8, R5
-	SUBS $1, R8
-	BLT label6
-label5:
-	FMOVS 0(R2), F22
-	FMOVS 0(R4), F23
-	FMOVQ 0(R9), F24
-	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
-	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
-	WORD $0x4f961320 // fmla v0.4s, v25.4s, v22.s[0]
-	WORD $0x4f971328 // fmla v8.4s, v25.4s, v23.s[0]
-	WORD $0x4f961301 // fmla v1.4s, v24.4s, v22.s[0]
-	WORD $0x4f971309 // fmla v9.4s, v24.4s, v23.s[0]
-	FMOVQ 16(R9), F26
-	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
-	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
-	WORD $0x4f961362 // fmla v2.4s, v27.4s, v22.s[0]
-	WORD $0x4f97136a // fmla v10.4s, v27.4s, v23.s[0]
-	WORD $0x4f961343 // fmla v3.4s, v26.4s, v22.s[0]
-	WORD $0x4f97134b // fmla v11.4s, v26.4s, v23.s[0]
-	FMOVQ 512(R9), F28
-	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
-	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
-	WORD $0x4f9613a4 // fmla v4.4s, v29.4s, v22.s[0]
-	WORD $0x4f9713ac // fmla v12.4s, v29.4s, v23.s[0]
-	WORD $0x4f961385 // fmla v5.4s, v28.4s, v22.s[0]
-	WORD $0x4f97138d // fmla v13.4s, v28.4s, v23.s[0]
-	FMOVQ 528(R9), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f9613e6 // fmla v6.4s, v31.4s, v22.s[0]
-	WORD $0x4f9713ee // fmla v14.4s, v31.4s, v23.s[0]
-	WORD $0x4f9613c7 // fmla v7.4s, v30.4s, v22.s[0]
-	WORD $0x4f9713cf // fmla v15.4s, v30.4s, v23.s[0]
-	ADD $4, R2
-	ADD $4, R4
-	ADD $32, R9
-	SUBS $1, R8
-	BGE label5
-label6:
-	ADD $1, R8
-label4:
-	MOVD c+0(FP), R12
-	MOVD cStride+8(FP), R13
-	FSTPQ (F0, F1), 0(R12)
-	FSTPQ (F2, F3), 32(R12)
-	FSTPQ (F4, F5), 64(R12)
-	FSTPQ (F6, F7), 96(R12)
-	ADD R13<<2, R12
-	FSTPQ (F8, F9), 0(R12)
-	FSTPQ (F10, F11), 32(R12)
-	FSTPQ (F12, F13), 64(R12)
-	FSTPQ (F14, F15), 96(R12)
-	ADD R13<<2, R12
 	RET
 
 TEXT ·productBF16x3(SB), NOSPLIT, $0-64
@@ -2498,970 +840,6 @@ label5:
 	ADD R13<<2, R12
 	RET
 
-TEXT ·productF16x3(SB), NOSPLIT, $0-64
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	ADD R1<<2, R2, R3
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	MOVD panels+32(FP), R4
-	MOVD next+48(FP), R5
-	MOVD depth+40(FP), R6
-	MOVD nextStep+56(FP), R7
-	MOVD 0(R4), R8
-	MOVD 0(R5), R9
-	MOVD 8(R4), R10
-	MOVD 8(R5), R11
-	SUBS $4, R6
-	BLT label2
-label1:
-	CBZ R7, label3
-	PRFM 0(R9), PLDL1KEEP
-	ADD R7, R9
-	PRFM 0(R11), PLDL1KEEP
-	ADD R7, R11
-	PRFM 0(R9), PLDL1KEEP
-	ADD R7, R9
-	PRFM 0(R11), PLDL1KEEP
-	ADD R7, R11
-label3:
-	FMOVQ 0(R0), F24
-	FMOVQ 0(R2), F25
-	FMOVQ 0(R3), F26
-	FMOVQ 0(R8), F27
-	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f981380 // fmla v0.4s, v28.4s, v24.s[0]
-	WORD $0x4f991388 // fmla v8.4s, v28.4s, v25.s[0]
-	WORD $0x4f9a1390 // fmla v16.4s, v28.4s, v26.s[0]
-	WORD $0x4f981361 // fmla v1.4s, v27.4s, v24.s[0]
-	WORD $0x4f991369 // fmla v9.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1371 // fmla v17.4s, v27.4s, v26.s[0]
-	FMOVQ 16(R8), F29
-	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913ca // fmla v10.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13d2 // fmla v18.4s, v30.4s, v26.s[0]
-	WORD $0x4f9813a3 // fmla v3.4s, v29.4s, v24.s[0]
-	WORD $0x4f9913ab // fmla v11.4s, v29.4s, v25.s[0]
-	WORD $0x4f9a13b3 // fmla v19.4s, v29.4s, v26.s[0]
-	FMOVQ 0(R10), F31
-	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4f981384 // fmla v4.4s, v28.4s, v24.s[0]
-	WORD $0x4f99138c // fmla v12.4s, v28.4s, v25.s[0]
-	WORD $0x4f9a1394 // fmla v20.4s, v28.4s, v26.s[0]
-	WORD $0x4f9813e5 // fmla v5.4s, v31.4s, v24.s[0]
-	WORD $0x4f9913ed // fmla v13.4s, v31.4s, v25.s[0]
-	WORD $0x4f9a13f5 // fmla v21.4s, v31.4s, v26.s[0]
-	FMOVQ 16(R10), F27
-	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f9813c6 // fmla v6.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913ce // fmla v14.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13d6 // fmla v22.4s, v30.4s, v26.s[0]
-	WORD $0x4f981367 // fmla v7.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136f // fmla v15.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1377 // fmla v23.4s, v27.4s, v26.s[0]
-	FMOVQ 32(R8), F29
-	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb81380 // fmla v0.4s, v28.4s, v24.s[1]
-	WORD $0x4fb91388 // fmla v8.4s, v28.4s, v25.s[1]
-	WORD $0x4fba1390 // fmla v16.4s, v28.4s, v26.s[1]
-	WORD $0x4fb813a1 // fmla v1.4s, v29.4s, v24.s[1]
-	WORD $0x4fb913a9 // fmla v9.4s, v29.4s, v25.s[1]
-	WORD $0x4fba13b1 // fmla v17.4s, v29.4s, v26.s[1]
-	FMOVQ 48(R8), F31
-	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb813c2 // fmla v2.4s, v30.4s, v24.s[1]
-	WORD $0x4fb913ca // fmla v10.4s, v30.4s, v25.s[1]
-	WORD $0x4fba13d2 // fmla v18.4s, v30.4s, v26.s[1]
-	WORD $0x4fb813e3 // fmla v3.4s, v31.4s, v24.s[1]
-	WORD $0x4fb913eb // fmla v11.4s, v31.4s, v25.s[1]
-	WORD $0x4fba13f3 // fmla v19.4s, v31.4s, v26.s[1]
-	FMOVQ 32(R10), F27
-	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4fb81384 // fmla v4.4s, v28.4s, v24.s[1]
-	WORD $0x4fb9138c // fmla v12.4s, v28.4s, v25.s[1]
-	WORD $0x4fba1394 // fmla v20.4s, v28.4s, v26.s[1]
-	WORD $0x4fb81365 // fmla v5.4s, v27.4s, v24.s[1]
-	WORD $0x4fb9136d // fmla v13.4s, v27.4s, v25.s[1]
-	WORD $0x4fba1375 // fmla v21.4s, v27.4s, v26.s[1]
-	FMOVQ 48(R10), F29
-	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb813c6 // fmla v6.4s, v30.4s, v24.s[1]
-	WORD $0x4fb913ce // fmla v14.4s, v30.4s, v25.s[1]
-	WORD $0x4fba13d6 // fmla v22.4s, v30.4s, v26.s[1]
-	WORD $0x4fb813a7 // fmla v7.4s, v29.4s, v24.s[1]
-	WORD $0x4fb913af // fmla v15.4s, v29.4s, v25.s[1]
-	WORD $0x4fba13b7 // fmla v23.4s, v29.4s, v26.s[1]
-	FMOVQ 64(R8), F31
-	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4f981b80 // fmla v0.4s, v28.4s, v24.s[2]
-	WORD $0x4f991b88 // fmla v8.4s, v28.4s, v25.s[2]
-	WORD $0x4f9a1b90 // fmla v16.4s, v28.4s, v26.s[2]
-	WORD $0x4f981be1 // fmla v1.4s, v31.4s, v24.s[2]
-	WORD $0x4f991be9 // fmla v9.4s, v31.4s, v25.s[2]
-	WORD $0x4f9a1bf1 // fmla v17.4s, v31.4s, v26.s[2]
-	FMOVQ 80(R8), F27
-	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f981bc2 // fmla v2.4s, v30.4s, v24.s[2]
-	WORD $0x4f991bca // fmla v10.4s, v30.4s, v25.s[2]
-	WORD $0x4f9a1bd2 // fmla v18.4s, v30.4s, v26.s[2]
-	WORD $0x4f981b63 // fmla v3.4s, v27.4s, v24.s[2]
-	WORD $0x4f991b6b // fmla v11.4s, v27.4s, v25.s[2]
-	WORD $0x4f9a1b73 // fmla v19.4s, v27.4s, v26.s[2]
-	FMOVQ 64(R10), F29
-	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4f981b84 // fmla v4.4s, v28.4s, v24.s[2]
-	WORD $0x4f991b8c // fmla v12.4s, v28.4s, v25.s[2]
-	WORD $0x4f9a1b94 // fmla v20.4s, v28.4s, v26.s[2]
-	WORD $0x4f981ba5 // fmla v5.4s, v29.4s, v24.s[2]
-	WORD $0x4f991bad // fmla v13.4s, v29.4s, v25.s[2]
-	WORD $0x4f9a1bb5 // fmla v21.4s, v29.4s, v26.s[2]
-	FMOVQ 80(R10), F31
-	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4f981bc6 // fmla v6.4s, v30.4s, v24.s[2]
-	WORD $0x4f991bce // fmla v14.4s, v30.4s, v25.s[2]
-	WORD $0x4f9a1bd6 // fmla v22.4s, v30.4s, v26.s[2]
-	WORD $0x4f981be7 // fmla v7.4s, v31.4s, v24.s[2]
-	WORD $0x4f991bef // fmla v15.4s, v31.4s, v25.s[2]
-	WORD $0x4f9a1bf7 // fmla v23.4s, v31.4s, v26.s[2]
-	FMOVQ 96(R8), F27
-	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4fb81b80 // fmla v0.4s, v28.4s, v24.s[3]
-	WORD $0x4fb91b88 // fmla v8.4s, v28.4s, v25.s[3]
-	WORD $0x4fba1b90 // fmla v16.4s, v28.4s, v26.s[3]
-	WORD $0x4fb81b61 // fmla v1.4s, v27.4s, v24.s[3]
-	WORD $0x4fb91b69 // fmla v9.4s, v27.4s, v25.s[3]
-	WORD $0x4fba1b71 // fmla v17.4s, v27.4s, v26.s[3]
-	FMOVQ 112(R8), F29
-	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb81bc2 // fmla v2.4s, v30.4s, v24.s[3]
-	WORD $0x4fb91bca // fmla v10.4s, v30.4s, v25.s[3]
-	WORD $0x4fba1bd2 // fmla v18.4s, v30.4s, v26.s[3]
-	WORD $0x4fb81ba3 // fmla v3.4s, v29.4s, v24.s[3]
-	WORD $0x4fb91bab // fmla v11.4s, v29.4s, v25.s[3]
-	WORD $0x4fba1bb3 // fmla v19.4s, v29.4s, v26.s[3]
-	FMOVQ 96(R10), F31
-	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb81b84 // fmla v4.4s, v28.4s, v24.s[3]
-	WORD $0x4fb91b8c // fmla v12.4s, v28.4s, v25.s[3]
-	WORD $0x4fba1b94 // fmla v20.4s, v28.4s, v26.s[3]
-	WORD $0x4fb81be5 // fmla v5.4s, v31.4s, v24.s[3]
-	WORD $0x4fb91bed // fmla v13.4s, v31.4s, v25.s[3]
-	WORD $0x4fba1bf5 // fmla v21.4s, v31.4s, v26.s[3]
-	FMOVQ 112(R10), F27
-	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4fb81bc6 // fmla v6.4s, v30.4s, v24.s[3]
-	WORD $0x4fb91bce // fmla v14.4s, v30.4s, v25.s[3]
-	WORD $0x4fba1bd6 // fmla v22.4s, v30.4s, v26.s[3]
-	WORD $0x4fb81b67 // fmla v7.4s, v27.4s, v24.s[3]
-	WORD $0x4fb91b6f // fmla v15.4s, v27.4s, v25.s[3]
-	WORD $0x4fba1b77 // fmla v23.4s, v27.4s, v26.s[3]
-	ADD $16, R0
-	ADD $16, R2
-	ADD $16, R3
-	ADD $128, R8
-	ADD $128, R10
-	SUBS $4, R6
-	BGE label1
-label2:
-	ADD $4, R6
-	SUBS $1, R6
-	BLT label5
-label4:
-	FMOVS 0(R0), F29
-	FMOVS 0(R2), F28
-	FMOVS 0(R3), F31
-	FMOVQ 0(R8), F30
-	WORD $0x0e217bdb // fcvtl v27.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f9d1360 // fmla v0.4s, v27.4s, v29.s[0]
-	WORD $0x4f9c1368 // fmla v8.4s, v27.4s, v28.s[0]
-	WORD $0x4f9f1370 // fmla v16.4s, v27.4s, v31.s[0]
-	WORD $0x4f9d13c1 // fmla v1.4s, v30.4s, v29.s[0]
-	WORD $0x4f9c13c9 // fmla v9.4s, v30.4s, v28.s[0]
-	WORD $0x4f9f13d1 // fmla v17.4s, v30.4s, v31.s[0]
-	FMOVQ 16(R8), F24
-	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
-	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
-	WORD $0x4f9d1322 // fmla v2.4s, v25.4s, v29.s[0]
-	WORD $0x4f9c132a // fmla v10.4s, v25.4s, v28.s[0]
-	WORD $0x4f9f1332 // fmla v18.4s, v25.4s, v31.s[0]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9c130b // fmla v11.4s, v24.4s, v28.s[0]
-	WORD $0x4f9f1313 // fmla v19.4s, v24.4s, v31.s[0]
-	FMOVQ 0(R10), F26
-	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
-	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
-	WORD $0x4f9d1364 // fmla v4.4s, v27.4s, v29.s[0]
-	WORD $0x4f9c136c // fmla v12.4s, v27.4s, v28.s[0]
-	WORD $0x4f9f1374 // fmla v20.4s, v27.4s, v31.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0x4f9c134d // fmla v13.4s, v26.4s, v28.s[0]
-	WORD $0x4f9f1355 // fmla v21.4s, v26.4s, v31.s[0]
-	FMOVQ 16(R10), F30
-	WORD $0x0e217bd9 // fcvtl v25.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f9d1326 // fmla v6.4s, v25.4s, v29.s[0]
-	WORD $0x4f9c132e // fmla v14.4s, v25.4s, v28.s[0]
-	WORD $0x4f9f1336 // fmla v22.4s, v25.4s, v31.s[0]
-	WORD $0x4f9d13c7 // fmla v7.4s, v30.4s, v29.s[0]
-	WORD $0x4f9c13cf // fmla v15.4s, v30.4s, v28.s[0]
-	WORD $0x4f9f13d7 // fmla v23.4s, v30.4s, v31.s[0]
-	ADD $4, R0
-	ADD $4, R2
-	ADD $4, R3
-	ADD $32, R8
-	ADD $32, R10
-	SUBS $1, R6
-	BGE label4
-label5:
-	ADD $1, R6
-	MOVD c+0(FP), R12
-	MOVD cStride+8(FP), R13
-	FSTPQ (F0, F1), 0(R12)
-	FSTPQ (F2, F3), 32(R12)
-	FSTPQ (F4, F5), 64(R12)
-	FSTPQ (F6, F7), 96(R12)
-	ADD R13<<2, R12
-	FSTPQ (F8, F9), 0(R12)
-	FSTPQ (F10, F11), 32(R12)
-	FSTPQ (F12, F13), 64(R12)
-	FSTPQ (F14, F15), 96(R12)
-	ADD R13<<2, R12
-	FSTPQ (F16, F17), 0(R12)
-	FSTPQ (F18, F19), 32(R12)
-	FSTPQ (F20, F21), 64(R12)
-	FSTPQ (F22, F23), 96(R12)
-	ADD R13<<2, R12
-	RET
-
-TEXT ·productF32x3(SB), NOSPLIT, $0-64
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	ADD R1<<2, R2, R3
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	WORD $0x4f00e414 // movi v20.16b, #0
-	WORD $0x4f00e415 // movi v21.16b, #0
-	WORD $0x4f00e416 // movi v22.16b, #0
-	WORD $0x4f00e417 // movi v23.16b, #0
-	MOVD panels+32(FP), R4
-	MOVD next+48(FP), R5
-	MOVD depth+40(FP), R6
-	MOVD nextStep+56(FP), R7
-	MOVD 0(R4), R8
-	MOVD 0(R5), R9
-	MOVD 8(R4), R10
-	MOVD 8(R5), R11
-	SUBS $4, R6
-	BLT label2
-label1:
-	CBZ R7, label3
-	PRFM 0(R9), PLDL1KEEP
-	ADD R7, R9
-	PRFM 0(R11), PLDL1KEEP
-	ADD R7, R11
-	PRFM 0(R9), PLDL1KEEP
-	ADD R7, R9
-	PRFM 0(R11), PLDL1KEEP
-	ADD R7, R11
-	PRFM 0(R9), PLDL1KEEP
-	ADD R7, R9
-	PRFM 0(R11), PLDL1KEEP
-	ADD R7, R11
-	PRFM 0(R9), PLDL1KEEP
-	ADD R7, R9
-	PRFM 0(R11), PLDL1KEEP
-	ADD R7, R11
-label3:
-	FMOVQ 0(R0), F24
-	FMOVQ 0(R2), F25
-	FMOVQ 0(R3), F26
-	FLDPQ 0(R8), (F27, F28)
-	WORD $0x4f981360 // fmla v0.4s, v27.4s, v24.s[0]
-	WORD $0x4f991368 // fmla v8.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1370 // fmla v16.4s, v27.4s, v26.s[0]
-	WORD $0x4f981381 // fmla v1.4s, v28.4s, v24.s[0]
-	WORD $0x4f991389 // fmla v9.4s, v28.4s, v25.s[0]
-	WORD $0x4f9a1391 // fmla v17.4s, v28.4s, v26.s[0]
-	FLDPQ 32(R8), (F29, F30)
-	WORD $0x4f9813a2 // fmla v2.4s, v29.4s, v24.s[0]
-	WORD $0x4f9913aa // fmla v10.4s, v29.4s, v25.s[0]
-	WORD $0x4f9a13b2 // fmla v18.4s, v29.4s, v26.s[0]
-	WORD $0x4f9813c3 // fmla v3.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913cb // fmla v11.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13d3 // fmla v19.4s, v30.4s, v26.s[0]
-	FLDPQ 0(R10), (F31, F27)
-	WORD $0x4f9813e4 // fmla v4.4s, v31.4s, v24.s[0]
-	WORD $0x4f9913ec // fmla v12.4s, v31.4s, v25.s[0]
-	WORD $0x4f9a13f4 // fmla v20.4s, v31.4s, v26.s[0]
-	WORD $0x4f981365 // fmla v5.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136d // fmla v13.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1375 // fmla v21.4s, v27.4s, v26.s[0]
-	FLDPQ 32(R10), (F28, F29)
-	WORD $0x4f981386 // fmla v6.4s, v28.4s, v24.s[0]
-	WORD $0x4f99138e // fmla v14.4s, v28.4s, v25.s[0]
-	WORD $0x4f9a1396 // fmla v22.4s, v28.4s, v26.s[0]
-	WORD $0x4f9813a7 // fmla v7.4s, v29.4s, v24.s[0]
-	WORD $0x4f9913af // fmla v15.4s, v29.4s, v25.s[0]
-	WORD $0x4f9a13b7 // fmla v23.4s, v29.4s, v26.s[0]
-	FLDPQ 64(R8), (F30, F31)
-	WORD $0x4fb813c0 // fmla v0.4s, v30.4s, v24.s[1]
-	WORD $0x4fb913c8 // fmla v8.4s, v30.4s, v25.s[1]
-	WORD $0x4fba13d0 // fmla v16.4s, v30.4s, v26.s[1]
-	WORD $0x4fb813e1 // fmla v1.4s, v31.4s, v24.s[1]
-	WORD $0x4fb913e9 // fmla v9.4s, v31.4s, v25.s[1]
-	WORD $0x4fba13f1 // fmla v17.4s, v31.4s, v26.s[1]
-	FLDPQ 96(R8), (F27, F28)
-	WORD $0x4fb81362 // fmla v2.4s, v27.4s, v24.s[1]
-	WORD $0x4fb9136a // fmla v10.4s, v27.4s, v25.s[1]
-	WORD $0x4fba1372 // fmla v18.4s, v27.4s, v26.s[1]
-	WORD $0x4fb81383 // fmla v3.4s, v28.4s, v24.s[1]
-	WORD $0x4fb9138b // fmla v11.4s, v28.4s, v25.s[1]
-	WORD $0x4fba1393 // fmla v19.4s, v28.4s, v26.s[1]
-	FLDPQ 64(R10), (F29, F30)
-	WORD $0x4fb813a4 // fmla v4.4s, v29.4s, v24.s[1]
-	WORD $0x4fb913ac // fmla v12.4s, v29.4s, v25.s[1]
-	WORD $0x4fba13b4 // fmla v20.4s, v29.4s, v26.s[1]
-	WORD $0x4fb813c5 // fmla v5.4s, v30.4s, v24.s[1]
-	WORD $0x4fb913cd // fmla v13.4s, v30.4s, v25.s[1]
-	WORD $0x4fba13d5 // fmla v21.4s, v30.4s, v26.s[1]
-	FLDPQ 96(R10), (F31, F27)
-	WORD $0x4fb813e6 // fmla v6.4s, v31.4s, v24.s[1]
-	WORD $0x4fb913ee // fmla v14.4s, v31.4s, v25.s[1]
-	WORD $0x4fba13f6 // fmla v22.4s, v31.4s, v26.s[1]
-	WORD $0x4fb81367 // fmla v7.4s, v27.4s, v24.s[1]
-	WORD $0x4fb9136f // fmla v15.4s, v27.4s, v25.s[1]
-	WORD $0x4fba1377 // fmla v23.4s, v27.4s, v26.s[1]
-	FLDPQ 128(R8), (F28, F29)
-	WORD $0x4f981b80 // fmla v0.4s, v28.4s, v24.s[2]
-	WORD $0x4f991b88 // fmla v8.4s, v28.4s, v25.s[2]
-	WORD $0x4f9a1b90 // fmla v16.4s, v28.4s, v26.s[2]
-	WORD $0x4f981ba1 // fmla v1.4s, v29.4s, v24.s[2]
-	WORD $0x4f991ba9 // fmla v9.4s, v29.4s, v25.s[2]
-	WORD $0x4f9a1bb1 // fmla v17.4s, v29.4s, v26.s[2]
-	FLDPQ 160(R8), (F30, F31)
-	WORD $0x4f981bc2 // fmla v2.4s, v30.4s, v24.s[2]
-	WORD $0x4f991bca // fmla v10.4s, v30.4s, v25.s[2]
-	WORD $0x4f9a1bd2 // fmla v18.4s, v30.4s, v26.s[2]
-	WORD $0x4f981be3 // fmla v3.4s, v31.4s, v24.s[2]
-	WORD $0x4f991beb // fmla v11.4s, v31.4s, v25.s[2]
-	WORD $0x4f9a1bf3 // fmla v19.4s, v31.4s, v26.s[2]
-	FLDPQ 128(R10), (F27, F28)
-	WORD $0x4f981b64 // fmla v4.4s, v27.4s, v24.s[2]
-	WORD $0x4f991b6c // fmla v12.4s, v27.4s, v25.s[2]
-	WORD $0x4f9a1b74 // fmla v20.4s, v27.4s, v26.s[2]
-	WORD $0x4f981b85 // fmla v5.4s, v28.4s, v24.s[2]
-	WORD $0x4f991b8d // fmla v13.4s, v28.4s, v25.s[2]
-	WORD $0x4f9a1b95 // fmla v21.4s, v28.4s, v26.s[2]
-	FLDPQ 160(R10), (F29, F30)
-	WORD $0x4f981ba6 // fmla v6.4s, v29.4s, v24.s[2]
-	WORD $0x4f991bae // fmla v14.4s, v29.4s, v25.s[2]
-	WORD $0x4f9a1bb6 // fmla v22.4s, v29.4s, v26.s[2]
-	WORD $0x4f981bc7 // fmla v7.4s, v30.4s, v24.s[2]
-	WORD $0x4f991bcf // fmla v15.4s, v30.4s, v25.s[2]
-	WORD $0x4f9a1bd7 // fmla v23.4s, v30.4s, v26.s[2]
-	FLDPQ 192(R8), (F31, F27)
-	WORD $0x4fb81be0 // fmla v0.4s, v31.4s, v24.s[3]
-	WORD $0x4fb91be8 // fmla v8.4s, v31.4s, v25.s[3]
-	WORD $0x4fba1bf0 // fmla v16.4s, v31.4s, v26.s[3]
-	WORD $0x4fb81b61 // fmla v1.4s, v27.4s, v24.s[3]
-	WORD $0x4fb91b69 // fmla v9.4s, v27.4s, v25.s[3]
-	WORD $0x4fba1b71 // fmla v17.4s, v27.4s, v26.s[3]
-	FLDPQ 224(R8), (F28, F29)
-	WORD $0x4fb81b82 // fmla v2.4s, v28.4s, v24.s[3]
-	WORD $0x4fb91b8a // fmla v10.4s, v28.4s, v25.s[3]
-	WORD $0x4fba1b92 // fmla v18.4s, v28.4s, v26.s[3]
-	WORD $0x4fb81ba3 // fmla v3.4s, v29.4s, v24.s[3]
-	WORD $0x4fb91bab // fmla v11.4s, v29.4s, v25.s[3]
-	WORD $0x4fba1bb3 // fmla v19.4s, v29.4s, v26.s[3]
-	FLDPQ 192(R10), (F30, F31)
-	WORD $0x4fb81bc4 // fmla v4.4s, v30.4s, v24.s[3]
-	WORD $0x4fb91bcc // fmla v12.4s, v30.4s, v25.s[3]
-	WORD $0x4fba1bd4 // fmla v20.4s, v30.4s, v26.s[3]
-	WORD $0x4fb81be5 // fmla v5.4s, v31.4s, v24.s[3]
-	WORD $0x4fb91bed // fmla v13.4s, v31.4s, v25.s[3]
-	WORD $0x4fba1bf5 // fmla v21.4s, v31.4s, v26.s[3]
-	FLDPQ 224(R10), (F27, F28)
-	WORD $0x4fb81b66 // fmla v6.4s, v27.4s, v24.s[3]
-	WORD $0x4fb91b6e // fmla v14.4s, v27.4s, v25.s[3]
-	WORD $0x4fba1b76 // fmla v22.4s, v27.4s, v26.s[3]
-	WORD $0x4fb81b87 // fmla v7.4s, v28.4s, v24.s[3]
-	WORD $0x4fb91b8f // fmla v15.4s, v28.4s, v25.s[3]
-	WORD $0x4fba1b97 // fmla v23.4s, v28.4s, v26.s[3]
-	ADD $16, R0
-	ADD $16, R2
-	ADD $16, R3
-	ADD $256, R8
-	ADD $256, R10
-	SUBS $4, R6
-	BGE label1
-label2:
-	ADD $4, R6
-	SUBS $1, R6
-	BLT label5
-label4:
-	FMOVS 0(R0), F29
-	FMOVS 0(R2), F30
-	FMOVS 0(R3), F31
-	FLDPQ 0(R8), (F27, F28)
-	WORD $0x4f9d1360 // fmla v0.4s, v27.4s, v29.s[0]
-	WORD $0x4f9e1368 // fmla v8.4s, v27.4s, v30.s[0]
-	WORD $0x4f9f1370 // fmla v16.4s, v27.4s, v31.s[0]
-	WORD $0x4f9d1381 // fmla v1.4s, v28.4s, v29.s[0]
-	WORD $0x4f9e1389 // fmla v9.4s, v28.4s, v30.s[0]
-	WORD $0x4f9f1391 // fmla v17.4s, v28.4s, v31.s[0]
-	FLDPQ 32(R8), (F24, F25)
-	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
-	WORD $0x4f9e130a // fmla v10.4s, v24.4s, v30.s[0]
-	WORD $0x4f9f1312 // fmla v18.4s, v24.4s, v31.s[0]
-	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
-	WORD $0x4f9e132b // fmla v11.4s, v25.4s, v30.s[0]
-	WORD $0x4f9f1333 // fmla v19.4s, v25.4s, v31.s[0]
-	FLDPQ 0(R10), (F26, F27)
-	WORD $0x4f9d1344 // fmla v4.4s, v26.4s, v29.s[0]
-	WORD $0x4f9e134c // fmla v12.4s, v26.4s, v30.s[0]
-	WORD $0x4f9f1354 // fmla v20.4s, v26.4s, v31.s[0]
-	WORD $0x4f9d1365 // fmla v5.4s, v27.4s, v29.s[0]
-	WORD $0x4f9e136d // fmla v13.4s, v27.4s, v30.s[0]
-	WORD $0x4f9f1375 // fmla v21.4s, v27.4s, v31.s[0]
-	FLDPQ 32(R10), (F28, F24)
-	WORD $0x4f9d1386 // fmla v6.4s, v28.4s, v29.s[0]
-	WORD $0x4f9e138e // fmla v14.4s, v28.4s, v30.s[0]
-	WORD $0x4f9f1396 // fmla v22.4s, v28.4s, v31.s[0]
-	WORD $0x4f9d1307 // fmla v7.4s, v24.4s, v29.s[0]
-	WORD $0x4f9e130f // fmla v15.4s, v24.4s, v30.s[0]
-	WORD $0x4f9f1317 // fmla v23.4s, v24.4s, v31.s[0]
-	ADD $4, R0
-	ADD $4, R2
-	ADD $4, R3
-	ADD $64, R8
-	ADD $64, R10
-	SUBS $1, R6
-	BGE label4
-label5:
-	ADD $1, R6
-	MOVD c+0(FP), R12
-	MOVD cStride+8(FP), R13
-	FSTPQ (F0, F1), 0(R12)
-	FSTPQ (F2, F3), 32(R12)
-	FSTPQ (F4, F5), 64(R12)
-	FSTPQ (F6, F7), 96(R12)
-	ADD R13<<2, R12
-	FSTPQ (F8, F9), 0(R12)
-	FSTPQ (F10, F11), 32(R12)
-	FSTPQ (F12, F13), 64(R12)
-	FSTPQ (F14, F15), 96(R12)
-	ADD R13<<2, R12
-	FSTPQ (F16, F17), 0(R12)
-	FSTPQ (F18, F19), 32(R12)
-	FSTPQ (F20, F21), 64(R12)
-	FSTPQ (F22, F23), 96(R12)
-	ADD R13<<2, R12
-	RET
-
-TEXT ·weigh3x1(SB), NOSPLIT, $0-64
-	MOVD c+0(FP), R0
-	MOVD cStride+8(FP), R1
-	MOVD a+16(FP), R2
-	MOVD aStride+24(FP), R3
-	FLDPQ 0(R0), (F0, F1)
-	FLDPQ 32(R0), (F2, F3)
-	ADD R1<<2, R0
-	ADD R3<<2, R2, R4
-	FLDPQ 0(R0), (F4, F5)
-	FLDPQ 32(R0), (F6, F7)
-	ADD R1<<2, R0
-	ADD R3<<2, R4, R5
-	FLDPQ 0(R0), (F8, F9)
-	FLDPQ 32(R0), (F10, F11)
-	ADD R1<<2, R0
-	MOVD pages+32(FP), R6
-	MOVD ahead+40(FP), R7
-	MOVD offset+48(FP), R8
-	MOVD keys+56(FP), R9
-	SUBS $16, R9
-	BLT label2
-label1:
-	MOVD (R6), R10
-	MOVD (R6)(R7<<3), R11
-	ADD R8, R10
-	ADD R8, R11
-	ADD $8, R6
-	MOVD $4, R12
-label3:
-	PRFM 0(R11), PLDL1KEEP
-	PRFM 64(R11), PLDL1KEEP
-	ADD $128, R11
-	FMOVQ 0(R2), F12
-	FMOVQ 0(R4), F13
-	FMOVQ 0(R5), F14
-	FMOVQ 0(R10), F15
-	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
-	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
-	WORD $0x4f8c1200 // fmla v0.4s, v16.4s, v12.s[0]
-	WORD $0x4f8d1204 // fmla v4.4s, v16.4s, v13.s[0]
-	WORD $0x4f8e1208 // fmla v8.4s, v16.4s, v14.s[0]
-	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
-	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
-	WORD $0x4f8e11e9 // fmla v9.4s, v15.4s, v14.s[0]
-	FMOVQ 16(R10), F17
-	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
-	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
-	WORD $0x4f8c1242 // fmla v2.4s, v18.4s, v12.s[0]
-	WORD $0x4f8d1246 // fmla v6.4s, v18.4s, v13.s[0]
-	WORD $0x4f8e124a // fmla v10.4s, v18.4s, v14.s[0]
-	WORD $0x4f8c1223 // fmla v3.4s, v17.4s, v12.s[0]
-	WORD $0x4f8d1227 // fmla v7.4s, v17.4s, v13.s[0]
-	WORD $0x4f8e122b // fmla v11.4s, v17.4s, v14.s[0]
-	FMOVQ 32(R10), F19
-	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
-	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
-	WORD $0x4fac1280 // fmla v0.4s, v20.4s, v12.s[1]
-	WORD $0x4fad1284 // fmla v4.4s, v20.4s, v13.s[1]
-	WORD $0x4fae1288 // fmla v8.4s, v20.4s, v14.s[1]
-	WORD $0x4fac1261 // fmla v1.4s, v19.4s, v12.s[1]
-	WORD $0x4fad1265 // fmla v5.4s, v19.4s, v13.s[1]
-	WORD $0x4fae1269 // fmla v9.4s, v19.4s, v14.s[1]
-	FMOVQ 48(R10), F21
-	WORD $0x0e217ab6 // fcvtl v22.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	WORD $0x4fac12c2 // fmla v2.4s, v22.4s, v12.s[1]
-	WORD $0x4fad12c6 // fmla v6.4s, v22.4s, v13.s[1]
-	WORD $0x4fae12ca // fmla v10.4s, v22.4s, v14.s[1]
-	WORD $0x4fac12a3 // fmla v3.4s, v21.4s, v12.s[1]
-	WORD $0x4fad12a7 // fmla v7.4s, v21.4s, v13.s[1]
-	WORD $0x4fae12ab // fmla v11.4s, v21.4s, v14.s[1]
-	FMOVQ 64(R10), F23
-	WORD $0x0e217af8 // fcvtl v24.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	WORD $0x4f8c1b00 // fmla v0.4s, v24.4s, v12.s[2]
-	WORD $0x4f8d1b04 // fmla v4.4s, v24.4s, v13.s[2]
-	WORD $0x4f8e1b08 // fmla v8.4s, v24.4s, v14.s[2]
-	WORD $0x4f8c1ae1 // fmla v1.4s, v23.4s, v12.s[2]
-	WORD $0x4f8d1ae5 // fmla v5.4s, v23.4s, v13.s[2]
-	WORD $0x4f8e1ae9 // fmla v9.4s, v23.4s, v14.s[2]
-	FMOVQ 80(R10), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f8c1b42 // fmla v2.4s, v26.4s, v12.s[2]
-	WORD $0x4f8d1b46 // fmla v6.4s, v26.4s, v13.s[2]
-	WORD $0x4f8e1b4a // fmla v10.4s, v26.4s, v14.s[2]
-	WORD $0x4f8c1b23 // fmla v3.4s, v25.4s, v12.s[2]
-	WORD $0x4f8d1b27 // fmla v7.4s, v25.4s, v13.s[2]
-	WORD $0x4f8e1b2b // fmla v11.4s, v25.4s, v14.s[2]
-	FMOVQ 96(R10), F27
-	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4fac1b80 // fmla v0.4s, v28.4s, v12.s[3]
-	WORD $0x4fad1b84 // fmla v4.4s, v28.4s, v13.s[3]
-	WORD $0x4fae1b88 // fmla v8.4s, v28.4s, v14.s[3]
-	WORD $0x4fac1b61 // fmla v1.4s, v27.4s, v12.s[3]
-	WORD $0x4fad1b65 // fmla v5.4s, v27.4s, v13.s[3]
-	WORD $0x4fae1b69 // fmla v9.4s, v27.4s, v14.s[3]
-	FMOVQ 112(R10), F29
-	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fac1bc2 // fmla v2.4s, v30.4s, v12.s[3]
-	WORD $0x4fad1bc6 // fmla v6.4s, v30.4s, v13.s[3]
-	WORD $0x4fae1bca // fmla v10.4s, v30.4s, v14.s[3]
-	WORD $0x4fac1ba3 // fmla v3.4s, v29.4s, v12.s[3]
-	WORD $0x4fad1ba7 // fmla v7.4s, v29.4s, v13.s[3]
-	WORD $0x4fae1bab // fmla v11.4s, v29.4s, v14.s[3]
-	ADD $16, R2
-	ADD $16, R4
-	ADD $16, R5
-	ADD $128, R10
-	SUB $1, R12
-	CBNZ R12, label3
-	SUBS $16, R9
-	BGE label1
-label2:
-	ADD $16, R9
-	CBZ R9, label4
-	MOVD (R6), R10
-	MOVD (R6)(R7<<3), R11
-	ADD R8, R10
-	ADD R8, R11
-	ADD $8, R6
-	SUBS $1, R9
-	BLT label6
-label5:
-	FMOVS 0(R2), F31
-	FMOVS 0(R4), F16
-	FMOVS 0(R5), F15
-	FMOVQ 0(R10), F18
-	WORD $0x0e217a51 // fcvtl v17.4s, v18.4h
-	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
-	WORD $0x4f9f1220 // fmla v0.4s, v17.4s, v31.s[0]
-	WORD $0x4f901224 // fmla v4.4s, v17.4s, v16.s[0]
-	WORD $0x4f8f1228 // fmla v8.4s, v17.4s, v15.s[0]
-	WORD $0x4f9f1241 // fmla v1.4s, v18.4s, v31.s[0]
-	WORD $0x4f901245 // fmla v5.4s, v18.4s, v16.s[0]
-	WORD $0x4f8f1249 // fmla v9.4s, v18.4s, v15.s[0]
-	FMOVQ 16(R10), F20
-	WORD $0x0e217a93 // fcvtl v19.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f9f1262 // fmla v2.4s, v19.4s, v31.s[0]
-	WORD $0x4f901266 // fmla v6.4s, v19.4s, v16.s[0]
-	WORD $0x4f8f126a // fmla v10.4s, v19.4s, v15.s[0]
-	WORD $0x4f9f1283 // fmla v3.4s, v20.4s, v31.s[0]
-	WORD $0x4f901287 // fmla v7.4s, v20.4s, v16.s[0]
-	WORD $0x4f8f128b // fmla v11.4s, v20.4s, v15.s[0]
-	ADD $4, R2
-	ADD $4, R4
-	ADD $4, R5
-	ADD $32, R10
-	SUBS $1, R9
-	BGE label5
-label6:
-	ADD $1, R9
-label4:
-	MOVD c+0(FP), R13
-	MOVD cStride+8(FP), R14
-	FSTPQ (F0, F1), 0(R13)
-	FSTPQ (F2, F3), 32(R13)
-	ADD R14<<2, R13
-	FSTPQ (F4, F5), 0(R13)
-	FSTPQ (F6, F7), 32(R13)
-	ADD R14<<2, R13
-	FSTPQ (F8, F9), 0(R13)
-	FSTPQ (F10, F11), 32(R13)
-	ADD R14<<2, R13
-	RET
-
-TEXT ·weigh3x2(SB), NOSPLIT, $0-64
-	MOVD c+0(FP), R0
-	MOVD cStride+8(FP), R1
-	MOVD a+16(FP), R2
-	MOVD aStride+24(FP), R3
-	FLDPQ 0(R0), (F0, F1)
-	FLDPQ 32(R0), (F2, F3)
-	FLDPQ 64(R0), (F4, F5)
-	FLDPQ 96(R0), (F6, F7)
-	ADD R1<<2, R0
-	ADD R3<<2, R2, R4
-	FLDPQ 0(R0), (F8, F9)
-	FLDPQ 32(R0), (F10, F11)
-	FLDPQ 64(R0), (F12, F13)
-	FLDPQ 96(R0), (F14, F15)
-	ADD R1<<2, R0
-	ADD R3<<2, R4, R5
-	FLDPQ 0(R0), (F16, F17)
-	FLDPQ 32(R0), (F18, F19)
-	FLDPQ 64(R0), (F20, F21)
-	FLDPQ 96(R0), (F22, F23)
-	ADD R1<<2, R0
-	MOVD pages+32(FP), R6
-	MOVD ahead+40(FP), R7
-	MOVD offset+48(FP), R8
-	MOVD keys+56(FP), R9
-	SUBS $16, R9
-	BLT label2
-label1:
-	MOVD (R6), R10
-	MOVD (R6)(R7<<3), R11
-	ADD R8, R10
-	ADD R8, R11
-	ADD $8, R6
-	MOVD $4, R12
-label3:
-	PRFM 0(R11), PLDL1KEEP
-	PRFM 64(R11), PLDL1KEEP
-	PRFM 128(R11), PLDL1KEEP
-	PRFM 192(R11), PLDL1KEEP
-	ADD $256, R11
-	FMOVQ 0(R2), F24
-	FMOVQ 0(R4), F25
-	FMOVQ 0(R5), F26
-	FMOVQ 0(R10), F27
-	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f981380 // fmla v0.4s, v28.4s, v24.s[0]
-	WORD $0x4f991388 // fmla v8.4s, v28.4s, v25.s[0]
-	WORD $0x4f9a1390 // fmla v16.4s, v28.4s, v26.s[0]
-	WORD $0x4f981361 // fmla v1.4s, v27.4s, v24.s[0]
-	WORD $0x4f991369 // fmla v9.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1371 // fmla v17.4s, v27.4s, v26.s[0]
-	FMOVQ 16(R10), F29
-	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913ca // fmla v10.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13d2 // fmla v18.4s, v30.4s, v26.s[0]
-	WORD $0x4f9813a3 // fmla v3.4s, v29.4s, v24.s[0]
-	WORD $0x4f9913ab // fmla v11.4s, v29.4s, v25.s[0]
-	WORD $0x4f9a13b3 // fmla v19.4s, v29.4s, v26.s[0]
-	FMOVQ 512(R10), F31
-	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4f981384 // fmla v4.4s, v28.4s, v24.s[0]
-	WORD $0x4f99138c // fmla v12.4s, v28.4s, v25.s[0]
-	WORD $0x4f9a1394 // fmla v20.4s, v28.4s, v26.s[0]
-	WORD $0x4f9813e5 // fmla v5.4s, v31.4s, v24.s[0]
-	WORD $0x4f9913ed // fmla v13.4s, v31.4s, v25.s[0]
-	WORD $0x4f9a13f5 // fmla v21.4s, v31.4s, v26.s[0]
-	FMOVQ 528(R10), F27
-	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f9813c6 // fmla v6.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913ce // fmla v14.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13d6 // fmla v22.4s, v30.4s, v26.s[0]
-	WORD $0x4f981367 // fmla v7.4s, v27.4s, v24.s[0]
-	WORD $0x4f99136f // fmla v15.4s, v27.4s, v25.s[0]
-	WORD $0x4f9a1377 // fmla v23.4s, v27.4s, v26.s[0]
-	FMOVQ 32(R10), F29
-	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb81380 // fmla v0.4s, v28.4s, v24.s[1]
-	WORD $0x4fb91388 // fmla v8.4s, v28.4s, v25.s[1]
-	WORD $0x4fba1390 // fmla v16.4s, v28.4s, v26.s[1]
-	WORD $0x4fb813a1 // fmla v1.4s, v29.4s, v24.s[1]
-	WORD $0x4fb913a9 // fmla v9.4s, v29.4s, v25.s[1]
-	WORD $0x4fba13b1 // fmla v17.4s, v29.4s, v26.s[1]
-	FMOVQ 48(R10), F31
-	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb813c2 // fmla v2.4s, v30.4s, v24.s[1]
-	WORD $0x4fb913ca // fmla v10.4s, v30.4s, v25.s[1]
-	WORD $0x4fba13d2 // fmla v18.4s, v30.4s, v26.s[1]
-	WORD $0x4fb813e3 // fmla v3.4s, v31.4s, v24.s[1]
-	WORD $0x4fb913eb // fmla v11.4s, v31.4s, v25.s[1]
-	WORD $0x4fba13f3 // fmla v19.4s, v31.4s, v26.s[1]
-	FMOVQ 544(R10), F27
-	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4fb81384 // fmla v4.4s, v28.4s, v24.s[1]
-	WORD $0x4fb9138c // fmla v12.4s, v28.4s, v25.s[1]
-	WORD $0x4fba1394 // fmla v20.4s, v28.4s, v26.s[1]
-	WORD $0x4fb81365 // fmla v5.4s, v27.4s, v24.s[1]
-	WORD $0x4fb9136d // fmla v13.4s, v27.4s, v25.s[1]
-	WORD $0x4fba1375 // fmla v21.4s, v27.4s, v26.s[1]
-	FMOVQ 560(R10), F29
-	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb813c6 // fmla v6.4s, v30.4s, v24.s[1]
-	WORD $0x4fb913ce // fmla v14.4s, v30.4s, v25.s[1]
-	WORD $0x4fba13d6 // fmla v22.4s, v30.4s, v26.s[1]
-	WORD $0x4fb813a7 // fmla v7.4s, v29.4s, v24.s[1]
-	WORD $0x4fb913af // fmla v15.4s, v29.4s, v25.s[1]
-	WORD $0x4fba13b7 // fmla v23.4s, v29.4s, v26.s[1]
-	FMOVQ 64(R10), F31
-	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4f981b80 // fmla v0.4s, v28.4s, v24.s[2]
-	WORD $0x4f991b88 // fmla v8.4s, v28.4s, v25.s[2]
-	WORD $0x4f9a1b90 // fmla v16.4s, v28.4s, v26.s[2]
-	WORD $0x4f981be1 // fmla v1.4s, v31.4s, v24.s[2]
-	WORD $0x4f991be9 // fmla v9.4s, v31.4s, v25.s[2]
-	WORD $0x4f9a1bf1 // fmla v17.4s, v31.4s, v26.s[2]
-	FMOVQ 80(R10), F27
-	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f981bc2 // fmla v2.4s, v30.4s, v24.s[2]
-	WORD $0x4f991bca // fmla v10.4s, v30.4s, v25.s[2]
-	WORD $0x4f9a1bd2 // fmla v18.4s, v30.4s, v26.s[2]
-	WORD $0x4f981b63 // fmla v3.4s, v27.4s, v24.s[2]
-	WORD $0x4f991b6b // fmla v11.4s, v27.4s, v25.s[2]
-	WORD $0x4f9a1b73 // fmla v19.4s, v27.4s, v26.s[2]
-	FMOVQ 576(R10), F29
-	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4f981b84 // fmla v4.4s, v28.4s, v24.s[2]
-	WORD $0x4f991b8c // fmla v12.4s, v28.4s, v25.s[2]
-	WORD $0x4f9a1b94 // fmla v20.4s, v28.4s, v26.s[2]
-	WORD $0x4f981ba5 // fmla v5.4s, v29.4s, v24.s[2]
-	WORD $0x4f991bad // fmla v13.4s, v29.4s, v25.s[2]
-	WORD $0x4f9a1bb5 // fmla v21.4s, v29.4s, v26.s[2]
-	FMOVQ 592(R10), F31
-	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4f981bc6 // fmla v6.4s, v30.4s, v24.s[2]
-	WORD $0x4f991bce // fmla v14.4s, v30.4s, v25.s[2]
-	WORD $0x4f9a1bd6 // fmla v22.4s, v30.4s, v26.s[2]
-	WORD $0x4f981be7 // fmla v7.4s, v31.4s, v24.s[2]
-	WORD $0x4f991bef // fmla v15.4s, v31.4s, v25.s[2]
-	WORD $0x4f9a1bf7 // fmla v23.4s, v31.4s, v26.s[2]
-	FMOVQ 96(R10), F27
-	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4fb81b80 // fmla v0.4s, v28.4s, v24.s[3]
-	WORD $0x4fb91b88 // fmla v8.4s, v28.4s, v25.s[3]
-	WORD $0x4fba1b90 // fmla v16.4s, v28.4s, v26.s[3]
-	WORD $0x4fb81b61 // fmla v1.4s, v27.4s, v24.s[3]
-	WORD $0x4fb91b69 // fmla v9.4s, v27.4s, v25.s[3]
-	WORD $0x4fba1b71 // fmla v17.4s, v27.4s, v26.s[3]
-	FMOVQ 112(R10), F29
-	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb81bc2 // fmla v2.4s, v30.4s, v24.s[3]
-	WORD $0x4fb91bca // fmla v10.4s, v30.4s, v25.s[3]
-	WORD $0x4fba1bd2 // fmla v18.4s, v30.4s, v26.s[3]
-	WORD $0x4fb81ba3 // fmla v3.4s, v29.4s, v24.s[3]
-	WORD $0x4fb91bab // fmla v11.4s, v29.4s, v25.s[3]
-	WORD $0x4fba1bb3 // fmla v19.4s, v29.4s, v26.s[3]
-	FMOVQ 608(R10), F31
-	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb81b84 // fmla v4.4s, v28.4s, v24.s[3]
-	WORD $0x4fb91b8c // fmla v12.4s, v28.4s, v25.s[3]
-	WORD $0x4fba1b94 // fmla v20.4s, v28.4s, v26.s[3]
-	WORD $0x4fb81be5 // fmla v5.4s, v31.4s, v24.s[3]
-	WORD $0x4fb91bed // fmla v13.4s, v31.4s, v25.s[3]
-	WORD $0x4fba1bf5 // fmla v21.4s, v31.4s, v26.s[3]
-	FMOVQ 624(R10), F27
-	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4fb81bc6 // fmla v6.4s, v30.4s, v24.s[3]
-	WORD $0x4fb91bce // fmla v14.4s, v30.4s, v25.s[3]
-	WORD $0x4fba1bd6 // fmla v22.4s, v30.4s, v26.s[3]
-	WORD $0x4fb81b67 // fmla v7.4s, v27.4s, v24.s[3]
-	WORD $0x4fb91b6f // fmla v15.4s, v27.4s, v25.s[3]
-	WORD $0x4fba1b77 // fmla v23.4s, v27.4s, v26.s[3]
-	ADD $16, R2
-	ADD $16, R4
-	ADD $16, R5
-	ADD $128, R10
-	SUB $1, R12
-	CBNZ R12, label3
-	SUBS $16, R9
-	BGE label1
-label2:
-	ADD $16, R9
-	CBZ R9, label4
-	MOVD (R6), R10
-	MOVD (R6)(R7<<3), R11
-	ADD R8, R10
-	ADD R8, R11
-	ADD $8, R6
-	SUBS $1, R9
-	BLT label6
-label5:
-	FMOVS 0(R2), F29
-	FMOVS 0(R4), F28
-	FMOVS 0(R5), F31
-	FMOVQ 0(R10), F30
-	WORD $0x0e217bdb // fcvtl v27.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f9d1360 // fmla v0.4s, v27.4s, v29.s[0]
-	WORD $0x4f9c1368 // fmla v8.4s, v27.4s, v28.s[0]
-	WORD $0x4f9f1370 // fmla v16.4s, v27.4s, v31.s[0]
-	WORD $0x4f9d13c1 // fmla v1.4s, v30.4s, v29.s[0]
-	WORD $0x4f9c13c9 // fmla v9.4s, v30.4s, v28.s[0]
-	WORD $0x4f9f13d1 // fmla v17.4s, v30.4s, v31.s[0]
-	FMOVQ 16(R10), F24
-	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
-	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
-	WORD $0x4f9d1322 // fmla v2.4s, v25.4s, v29.s[0]
-	WORD $0x4f9c132a // fmla v10.4s, v25.4s, v28.s[0]
-	WORD $0x4f9f1332 // fmla v18.4s, v25.4s, v31.s[0]
-	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
-	WORD $0x4f9c130b // fmla v11.4s, v24.4s, v28.s[0]
-	WORD $0x4f9f1313 // fmla v19.4s, v24.4s, v31.s[0]
-	FMOVQ 512(R10), F26
-	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
-	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
-	WORD $0x4f9d1364 // fmla v4.4s, v27.4s, v29.s[0]
-	WORD $0x4f9c136c // fmla v12.4s, v27.4s, v28.s[0]
-	WORD $0x4f9f1374 // fmla v20.4s, v27.4s, v31.s[0]
-	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
-	WORD $0x4f9c134d // fmla v13.4s, v26.4s, v28.s[0]
-	WORD $0x4f9f1355 // fmla v21.4s, v26.4s, v31.s[0]
-	FMOVQ 528(R10), F30
-	WORD $0x0e217bd9 // fcvtl v25.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f9d1326 // fmla v6.4s, v25.4s, v29.s[0]
-	WORD $0x4f9c132e // fmla v14.4s, v25.4s, v28.s[0]
-	WORD $0x4f9f1336 // fmla v22.4s, v25.4s, v31.s[0]
-	WORD $0x4f9d13c7 // fmla v7.4s, v30.4s, v29.s[0]
-	WORD $0x4f9c13cf // fmla v15.4s, v30.4s, v28.s[0]
-	WORD $0x4f9f13d7 // fmla v23.4s, v30.4s, v31.s[0]
-	ADD $4, R2
-	ADD $4, R4
-	ADD $4, R5
-	ADD $32, R10
-	SUBS $1, R9
-	BGE label5
-label6:
-	ADD $1, R9
-label4:
-	MOVD c+0(FP), R13
-	MOVD cStride+8(FP), R14
-	FSTPQ (F0, F1), 0(R13)
-	FSTPQ (F2, F3), 32(R13)
-	FSTPQ (F4, F5), 64(R13)
-	FSTPQ (F6, F7), 96(R13)
-	ADD R14<<2, R13
-	FSTPQ (F8, F9), 0(R13)
-	FSTPQ (F10, F11), 32(R13)
-	FSTPQ (F12, F13), 64(R13)
-	FSTPQ (F14, F15), 96(R13)
-	ADD R14<<2, R13
-	FSTPQ (F16, F17), 0(R13)
-	FSTPQ (F18, F19), 32(R13)
-	FSTPQ (F20, F21), 64(R13)
-	FSTPQ (F22, F23), 96(R13)
-	ADD R14<<2, R13
-	RET
-
 TEXT ·productBF16x4(SB), NOSPLIT, $0-64
 	MOVD a+16(FP), R0
 	MOVD aStride+24(FP), R1
@@ -3668,575 +1046,6 @@ label5:
 	FSTPQ (F25, F24), 0(R11)
 	FSTPQ (F27, F26), 32(R11)
 	ADD R12<<2, R11
-	RET
-
-TEXT ·productF16x4(SB), NOSPLIT, $0-64
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R2, R3
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	ADD R1<<2, R3, R4
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVD panels+32(FP), R5
-	MOVD next+48(FP), R6
-	MOVD depth+40(FP), R7
-	MOVD nextStep+56(FP), R8
-	MOVD 0(R5), R9
-	MOVD 0(R6), R10
-	SUBS $4, R7
-	BLT label2
-label1:
-	CBZ R8, label3
-	PRFM 0(R10), PLDL2KEEP
-	ADD R8, R10
-	PRFM 0(R10), PLDL2KEEP
-	ADD R8, R10
-label3:
-	FMOVQ 0(R0), F16
-	FMOVQ 0(R2), F17
-	FMOVQ 0(R3), F18
-	FMOVQ 0(R4), F19
-	FMOVQ 0(R9), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112a4 // fmla v4.4s, v21.4s, v17.s[0]
-	WORD $0x4f9212a8 // fmla v8.4s, v21.4s, v18.s[0]
-	WORD $0x4f9312ac // fmla v12.4s, v21.4s, v19.s[0]
-	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
-	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVQ 16(R9), F22
-	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
-	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
-	WORD $0x4f9012e2 // fmla v2.4s, v23.4s, v16.s[0]
-	WORD $0x4f9112e6 // fmla v6.4s, v23.4s, v17.s[0]
-	WORD $0x4f9212ea // fmla v10.4s, v23.4s, v18.s[0]
-	WORD $0x4f9312ee // fmla v14.4s, v23.4s, v19.s[0]
-	WORD $0x4f9012c3 // fmla v3.4s, v22.4s, v16.s[0]
-	WORD $0x4f9112c7 // fmla v7.4s, v22.4s, v17.s[0]
-	WORD $0x4f9212cb // fmla v11.4s, v22.4s, v18.s[0]
-	WORD $0x4f9312cf // fmla v15.4s, v22.4s, v19.s[0]
-	FMOVQ 32(R9), F24
-	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
-	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
-	WORD $0x4fb01320 // fmla v0.4s, v25.4s, v16.s[1]
-	WORD $0x4fb11324 // fmla v4.4s, v25.4s, v17.s[1]
-	WORD $0x4fb21328 // fmla v8.4s, v25.4s, v18.s[1]
-	WORD $0x4fb3132c // fmla v12.4s, v25.4s, v19.s[1]
-	WORD $0x4fb01301 // fmla v1.4s, v24.4s, v16.s[1]
-	WORD $0x4fb11305 // fmla v5.4s, v24.4s, v17.s[1]
-	WORD $0x4fb21309 // fmla v9.4s, v24.4s, v18.s[1]
-	WORD $0x4fb3130d // fmla v13.4s, v24.4s, v19.s[1]
-	FMOVQ 48(R9), F26
-	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
-	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
-	WORD $0x4fb01362 // fmla v2.4s, v27.4s, v16.s[1]
-	WORD $0x4fb11366 // fmla v6.4s, v27.4s, v17.s[1]
-	WORD $0x4fb2136a // fmla v10.4s, v27.4s, v18.s[1]
-	WORD $0x4fb3136e // fmla v14.4s, v27.4s, v19.s[1]
-	WORD $0x4fb01343 // fmla v3.4s, v26.4s, v16.s[1]
-	WORD $0x4fb11347 // fmla v7.4s, v26.4s, v17.s[1]
-	WORD $0x4fb2134b // fmla v11.4s, v26.4s, v18.s[1]
-	WORD $0x4fb3134f // fmla v15.4s, v26.4s, v19.s[1]
-	FMOVQ 64(R9), F28
-	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
-	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
-	WORD $0x4f901ba0 // fmla v0.4s, v29.4s, v16.s[2]
-	WORD $0x4f911ba4 // fmla v4.4s, v29.4s, v17.s[2]
-	WORD $0x4f921ba8 // fmla v8.4s, v29.4s, v18.s[2]
-	WORD $0x4f931bac // fmla v12.4s, v29.4s, v19.s[2]
-	WORD $0x4f901b81 // fmla v1.4s, v28.4s, v16.s[2]
-	WORD $0x4f911b85 // fmla v5.4s, v28.4s, v17.s[2]
-	WORD $0x4f921b89 // fmla v9.4s, v28.4s, v18.s[2]
-	WORD $0x4f931b8d // fmla v13.4s, v28.4s, v19.s[2]
-	FMOVQ 80(R9), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f901be2 // fmla v2.4s, v31.4s, v16.s[2]
-	WORD $0x4f911be6 // fmla v6.4s, v31.4s, v17.s[2]
-	WORD $0x4f921bea // fmla v10.4s, v31.4s, v18.s[2]
-	WORD $0x4f931bee // fmla v14.4s, v31.4s, v19.s[2]
-	WORD $0x4f901bc3 // fmla v3.4s, v30.4s, v16.s[2]
-	WORD $0x4f911bc7 // fmla v7.4s, v30.4s, v17.s[2]
-	WORD $0x4f921bcb // fmla v11.4s, v30.4s, v18.s[2]
-	WORD $0x4f931bcf // fmla v15.4s, v30.4s, v19.s[2]
-	FMOVQ 96(R9), F21
-	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	WORD $0x4fb01a80 // fmla v0.4s, v20.4s, v16.s[3]
-	WORD $0x4fb11a84 // fmla v4.4s, v20.4s, v17.s[3]
-	WORD $0x4fb21a88 // fmla v8.4s, v20.4s, v18.s[3]
-	WORD $0x4fb31a8c // fmla v12.4s, v20.4s, v19.s[3]
-	WORD $0x4fb01aa1 // fmla v1.4s, v21.4s, v16.s[3]
-	WORD $0x4fb11aa5 // fmla v5.4s, v21.4s, v17.s[3]
-	WORD $0x4fb21aa9 // fmla v9.4s, v21.4s, v18.s[3]
-	WORD $0x4fb31aad // fmla v13.4s, v21.4s, v19.s[3]
-	FMOVQ 112(R9), F23
-	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	WORD $0x4fb01ac2 // fmla v2.4s, v22.4s, v16.s[3]
-	WORD $0x4fb11ac6 // fmla v6.4s, v22.4s, v17.s[3]
-	WORD $0x4fb21aca // fmla v10.4s, v22.4s, v18.s[3]
-	WORD $0x4fb31ace // fmla v14.4s, v22.4s, v19.s[3]
-	WORD $0x4fb01ae3 // fmla v3.4s, v23.4s, v16.s[3]
-	WORD $0x4fb11ae7 // fmla v7.4s, v23.4s, v17.s[3]
-	WORD $0x4fb21aeb // fmla v11.4s, v23.4s, v18.s[3]
-	WORD $0x4fb31aef // fmla v15.4s, v23.4s, v19.s[3]
-	ADD $16, R0
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $128, R9
-	SUBS $4, R7
-	BGE label1
-label2:
-	ADD $4, R7
-	SUBS $1, R7
-	BLT label5
-label4:
-	FMOVS 0(R0), F25
-	FMOVS 0(R2), F24
-	FMOVS 0(R3), F27
-	FMOVS 0(R4), F26
-	FMOVQ 0(R9), F29
-	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4f991380 // fmla v0.4s, v28.4s, v25.s[0]
-	WORD $0x4f981384 // fmla v4.4s, v28.4s, v24.s[0]
-	WORD $0x4f9b1388 // fmla v8.4s, v28.4s, v27.s[0]
-	WORD $0x4f9a138c // fmla v12.4s, v28.4s, v26.s[0]
-	WORD $0x4f9913a1 // fmla v1.4s, v29.4s, v25.s[0]
-	WORD $0x4f9813a5 // fmla v5.4s, v29.4s, v24.s[0]
-	WORD $0x4f9b13a9 // fmla v9.4s, v29.4s, v27.s[0]
-	WORD $0x4f9a13ad // fmla v13.4s, v29.4s, v26.s[0]
-	FMOVQ 16(R9), F31
-	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4f9913c2 // fmla v2.4s, v30.4s, v25.s[0]
-	WORD $0x4f9813c6 // fmla v6.4s, v30.4s, v24.s[0]
-	WORD $0x4f9b13ca // fmla v10.4s, v30.4s, v27.s[0]
-	WORD $0x4f9a13ce // fmla v14.4s, v30.4s, v26.s[0]
-	WORD $0x4f9913e3 // fmla v3.4s, v31.4s, v25.s[0]
-	WORD $0x4f9813e7 // fmla v7.4s, v31.4s, v24.s[0]
-	WORD $0x4f9b13eb // fmla v11.4s, v31.4s, v27.s[0]
-	WORD $0x4f9a13ef // fmla v15.4s, v31.4s, v26.s[0]
-	ADD $4, R0
-	ADD $4, R2
-	ADD $4, R3
-	ADD $4, R4
-	ADD $32, R9
-	SUBS $1, R7
-	BGE label4
-label5:
-	ADD $1, R7
-	MOVD c+0(FP), R11
-	MOVD cStride+8(FP), R12
-	FSTPQ (F0, F1), 0(R11)
-	FSTPQ (F2, F3), 32(R11)
-	ADD R12<<2, R11
-	FSTPQ (F4, F5), 0(R11)
-	FSTPQ (F6, F7), 32(R11)
-	ADD R12<<2, R11
-	FSTPQ (F8, F9), 0(R11)
-	FSTPQ (F10, F11), 32(R11)
-	ADD R12<<2, R11
-	FSTPQ (F12, F13), 0(R11)
-	FSTPQ (F14, F15), 32(R11)
-	ADD R12<<2, R11
-	RET
-
-TEXT ·productF32x4(SB), NOSPLIT, $0-64
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R2, R3
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	ADD R1<<2, R3, R4
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	MOVD panels+32(FP), R5
-	MOVD next+48(FP), R6
-	MOVD depth+40(FP), R7
-	MOVD nextStep+56(FP), R8
-	MOVD 0(R5), R9
-	MOVD 0(R6), R10
-	SUBS $4, R7
-	BLT label2
-label1:
-	CBZ R8, label3
-	PRFM 0(R10), PLDL2KEEP
-	ADD R8, R10
-	PRFM 0(R10), PLDL2KEEP
-	ADD R8, R10
-	PRFM 0(R10), PLDL2KEEP
-	ADD R8, R10
-	PRFM 0(R10), PLDL2KEEP
-	ADD R8, R10
-label3:
-	FMOVQ 0(R0), F16
-	FMOVQ 0(R2), F17
-	FMOVQ 0(R3), F18
-	FMOVQ 0(R4), F19
-	FLDPQ 0(R9), (F20, F21)
-	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
-	WORD $0x4f911284 // fmla v4.4s, v20.4s, v17.s[0]
-	WORD $0x4f921288 // fmla v8.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128c // fmla v12.4s, v20.4s, v19.s[0]
-	WORD $0x4f9012a1 // fmla v1.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112a5 // fmla v5.4s, v21.4s, v17.s[0]
-	WORD $0x4f9212a9 // fmla v9.4s, v21.4s, v18.s[0]
-	WORD $0x4f9312ad // fmla v13.4s, v21.4s, v19.s[0]
-	FLDPQ 32(R9), (F22, F23)
-	WORD $0x4f9012c2 // fmla v2.4s, v22.4s, v16.s[0]
-	WORD $0x4f9112c6 // fmla v6.4s, v22.4s, v17.s[0]
-	WORD $0x4f9212ca // fmla v10.4s, v22.4s, v18.s[0]
-	WORD $0x4f9312ce // fmla v14.4s, v22.4s, v19.s[0]
-	WORD $0x4f9012e3 // fmla v3.4s, v23.4s, v16.s[0]
-	WORD $0x4f9112e7 // fmla v7.4s, v23.4s, v17.s[0]
-	WORD $0x4f9212eb // fmla v11.4s, v23.4s, v18.s[0]
-	WORD $0x4f9312ef // fmla v15.4s, v23.4s, v19.s[0]
-	FLDPQ 64(R9), (F24, F25)
-	WORD $0x4fb01300 // fmla v0.4s, v24.4s, v16.s[1]
-	WORD $0x4fb11304 // fmla v4.4s, v24.4s, v17.s[1]
-	WORD $0x4fb21308 // fmla v8.4s, v24.4s, v18.s[1]
-	WORD $0x4fb3130c // fmla v12.4s, v24.4s, v19.s[1]
-	WORD $0x4fb01321 // fmla v1.4s, v25.4s, v16.s[1]
-	WORD $0x4fb11325 // fmla v5.4s, v25.4s, v17.s[1]
-	WORD $0x4fb21329 // fmla v9.4s, v25.4s, v18.s[1]
-	WORD $0x4fb3132d // fmla v13.4s, v25.4s, v19.s[1]
-	FLDPQ 96(R9), (F26, F27)
-	WORD $0x4fb01342 // fmla v2.4s, v26.4s, v16.s[1]
-	WORD $0x4fb11346 // fmla v6.4s, v26.4s, v17.s[1]
-	WORD $0x4fb2134a // fmla v10.4s, v26.4s, v18.s[1]
-	WORD $0x4fb3134e // fmla v14.4s, v26.4s, v19.s[1]
-	WORD $0x4fb01363 // fmla v3.4s, v27.4s, v16.s[1]
-	WORD $0x4fb11367 // fmla v7.4s, v27.4s, v17.s[1]
-	WORD $0x4fb2136b // fmla v11.4s, v27.4s, v18.s[1]
-	WORD $0x4fb3136f // fmla v15.4s, v27.4s, v19.s[1]
-	FLDPQ 128(R9), (F28, F29)
-	WORD $0x4f901b80 // fmla v0.4s, v28.4s, v16.s[2]
-	WORD $0x4f911b84 // fmla v4.4s, v28.4s, v17.s[2]
-	WORD $0x4f921b88 // fmla v8.4s, v28.4s, v18.s[2]
-	WORD $0x4f931b8c // fmla v12.4s, v28.4s, v19.s[2]
-	WORD $0x4f901ba1 // fmla v1.4s, v29.4s, v16.s[2]
-	WORD $0x4f911ba5 // fmla v5.4s, v29.4s, v17.s[2]
-	WORD $0x4f921ba9 // fmla v9.4s, v29.4s, v18.s[2]
-	WORD $0x4f931bad // fmla v13.4s, v29.4s, v19.s[2]
-	FLDPQ 160(R9), (F30, F31)
-	WORD $0x4f901bc2 // fmla v2.4s, v30.4s, v16.s[2]
-	WORD $0x4f911bc6 // fmla v6.4s, v30.4s, v17.s[2]
-	WORD $0x4f921bca // fmla v10.4s, v30.4s, v18.s[2]
-	WORD $0x4f931bce // fmla v14.4s, v30.4s, v19.s[2]
-	WORD $0x4f901be3 // fmla v3.4s, v31.4s, v16.s[2]
-	WORD $0x4f911be7 // fmla v7.4s, v31.4s, v17.s[2]
-	WORD $0x4f921beb // fmla v11.4s, v31.4s, v18.s[2]
-	WORD $0x4f931bef // fmla v15.4s, v31.4s, v19.s[2]
-	FLDPQ 192(R9), (F20, F21)
-	WORD $0x4fb01a80 // fmla v0.4s, v20.4s, v16.s[3]
-	WORD $0x4fb11a84 // fmla v4.4s, v20.4s, v17.s[3]
-	WORD $0x4fb21a88 // fmla v8.4s, v20.4s, v18.s[3]
-	WORD $0x4fb31a8c // fmla v12.4s, v20.4s, v19.s[3]
-	WORD $0x4fb01aa1 // fmla v1.4s, v21.4s, v16.s[3]
-	WORD $0x4fb11aa5 // fmla v5.4s, v21.4s, v17.s[3]
-	WORD $0x4fb21aa9 // fmla v9.4s, v21.4s, v18.s[3]
-	WORD $0x4fb31aad // fmla v13.4s, v21.4s, v19.s[3]
-	FLDPQ 224(R9), (F22, F23)
-	WORD $0x4fb01ac2 // fmla v2.4s, v22.4s, v16.s[3]
-	WORD $0x4fb11ac6 // fmla v6.4s, v22.4s, v17.s[3]
-	WORD $0x4fb21aca // fmla v10.4s, v22.4s, v18.s[3]
-	WORD $0x4fb31ace // fmla v14.4s, v22.4s, v19.s[3]
-	WORD $0x4fb01ae3 // fmla v3.4s, v23.4s, v16.s[3]
-	WORD $0x4fb11ae7 // fmla v7.4s, v23.4s, v17.s[3]
-	WORD $0x4fb21aeb // fmla v11.4s, v23.4s, v18.s[3]
-	WORD $0x4fb31aef // fmla v15.4s, v23.4s, v19.s[3]
-	ADD $16, R0
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $256, R9
-	SUBS $4, R7
-	BGE label1
-label2:
-	ADD $4, R7
-	SUBS $1, R7
-	BLT label5
-label4:
-	FMOVS 0(R0), F24
-	FMOVS 0(R2), F25
-	FMOVS 0(R3), F26
-	FMOVS 0(R4), F27
-	FLDPQ 0(R9), (F28, F29)
-	WORD $0x4f981380 // fmla v0.4s, v28.4s, v24.s[0]
-	WORD $0x4f991384 // fmla v4.4s, v28.4s, v25.s[0]
-	WORD $0x4f9a1388 // fmla v8.4s, v28.4s, v26.s[0]
-	WORD $0x4f9b138c // fmla v12.4s, v28.4s, v27.s[0]
-	WORD $0x4f9813a1 // fmla v1.4s, v29.4s, v24.s[0]
-	WORD $0x4f9913a5 // fmla v5.4s, v29.4s, v25.s[0]
-	WORD $0x4f9a13a9 // fmla v9.4s, v29.4s, v26.s[0]
-	WORD $0x4f9b13ad // fmla v13.4s, v29.4s, v27.s[0]
-	FLDPQ 32(R9), (F30, F31)
-	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
-	WORD $0x4f9913c6 // fmla v6.4s, v30.4s, v25.s[0]
-	WORD $0x4f9a13ca // fmla v10.4s, v30.4s, v26.s[0]
-	WORD $0x4f9b13ce // fmla v14.4s, v30.4s, v27.s[0]
-	WORD $0x4f9813e3 // fmla v3.4s, v31.4s, v24.s[0]
-	WORD $0x4f9913e7 // fmla v7.4s, v31.4s, v25.s[0]
-	WORD $0x4f9a13eb // fmla v11.4s, v31.4s, v26.s[0]
-	WORD $0x4f9b13ef // fmla v15.4s, v31.4s, v27.s[0]
-	ADD $4, R0
-	ADD $4, R2
-	ADD $4, R3
-	ADD $4, R4
-	ADD $64, R9
-	SUBS $1, R7
-	BGE label4
-label5:
-	ADD $1, R7
-	MOVD c+0(FP), R11
-	MOVD cStride+8(FP), R12
-	FSTPQ (F0, F1), 0(R11)
-	FSTPQ (F2, F3), 32(R11)
-	ADD R12<<2, R11
-	FSTPQ (F4, F5), 0(R11)
-	FSTPQ (F6, F7), 32(R11)
-	ADD R12<<2, R11
-	FSTPQ (F8, F9), 0(R11)
-	FSTPQ (F10, F11), 32(R11)
-	ADD R12<<2, R11
-	FSTPQ (F12, F13), 0(R11)
-	FSTPQ (F14, F15), 32(R11)
-	ADD R12<<2, R11
-	RET
-
-TEXT ·weigh4x1(SB), NOSPLIT, $0-64
-	MOVD c+0(FP), R0
-	MOVD cStride+8(FP), R1
-	MOVD a+16(FP), R2
-	MOVD aStride+24(FP), R3
-	FLDPQ 0(R0), (F0, F1)
-	FLDPQ 32(R0), (F2, F3)
-	ADD R1<<2, R0
-	ADD R3<<2, R2, R4
-	FLDPQ 0(R0), (F4, F5)
-	FLDPQ 32(R0), (F6, F7)
-	ADD R1<<2, R0
-	ADD R3<<2, R4, R5
-	FLDPQ 0(R0), (F8, F9)
-	FLDPQ 32(R0), (F10, F11)
-	ADD R1<<2, R0
-	ADD R3<<2, R5, R6
-	FLDPQ 0(R0), (F12, F13)
-	FLDPQ 32(R0), (F14, F15)
-	ADD R1<<2, R0
-	MOVD pages+32(FP), R7
-	MOVD ahead+40(FP), R8
-	MOVD offset+48(FP), R9
-	MOVD keys+56(FP), R10
-	SUBS $16, R10
-	BLT label2
-label1:
-	MOVD (R7), R11
-	MOVD (R7)(R8<<3), R12
-	ADD R9, R11
-	ADD R9, R12
-	ADD $8, R7
-	MOVD $4, R13
-label3:
-	PRFM 0(R12), PLDL1KEEP
-	PRFM 64(R12), PLDL1KEEP
-	ADD $128, R12
-	FMOVQ 0(R2), F16
-	FMOVQ 0(R4), F17
-	FMOVQ 0(R5), F18
-	FMOVQ 0(R6), F19
-	FMOVQ 0(R11), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
-	WORD $0x4f9112a4 // fmla v4.4s, v21.4s, v17.s[0]
-	WORD $0x4f9212a8 // fmla v8.4s, v21.4s, v18.s[0]
-	WORD $0x4f9312ac // fmla v12.4s, v21.4s, v19.s[0]
-	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
-	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
-	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
-	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
-	FMOVQ 16(R11), F22
-	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
-	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
-	WORD $0x4f9012e2 // fmla v2.4s, v23.4s, v16.s[0]
-	WORD $0x4f9112e6 // fmla v6.4s, v23.4s, v17.s[0]
-	WORD $0x4f9212ea // fmla v10.4s, v23.4s, v18.s[0]
-	WORD $0x4f9312ee // fmla v14.4s, v23.4s, v19.s[0]
-	WORD $0x4f9012c3 // fmla v3.4s, v22.4s, v16.s[0]
-	WORD $0x4f9112c7 // fmla v7.4s, v22.4s, v17.s[0]
-	WORD $0x4f9212cb // fmla v11.4s, v22.4s, v18.s[0]
-	WORD $0x4f9312cf // fmla v15.4s, v22.4s, v19.s[0]
-	FMOVQ 32(R11), F24
-	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
-	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
-	WORD $0x4fb01320 // fmla v0.4s, v25.4s, v16.s[1]
-	WORD $0x4fb11324 // fmla v4.4s, v25.4s, v17.s[1]
-	WORD $0x4fb21328 // fmla v8.4s, v25.4s, v18.s[1]
-	WORD $0x4fb3132c // fmla v12.4s, v25.4s, v19.s[1]
-	WORD $0x4fb01301 // fmla v1.4s, v24.4s, v16.s[1]
-	WORD $0x4fb11305 // fmla v5.4s, v24.4s, v17.s[1]
-	WORD $0x4fb21309 // fmla v9.4s, v24.4s, v18.s[1]
-	WORD $0x4fb3130d // fmla v13.4s, v24.4s, v19.s[1]
-	FMOVQ 48(R11), F26
-	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
-	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
-	WORD $0x4fb01362 // fmla v2.4s, v27.4s, v16.s[1]
-	WORD $0x4fb11366 // fmla v6.4s, v27.4s, v17.s[1]
-	WORD $0x4fb2136a // fmla v10.4s, v27.4s, v18.s[1]
-	WORD $0x4fb3136e // fmla v14.4s, v27.4s, v19.s[1]
-	WORD $0x4fb01343 // fmla v3.4s, v26.4s, v16.s[1]
-	WORD $0x4fb11347 // fmla v7.4s, v26.4s, v17.s[1]
-	WORD $0x4fb2134b // fmla v11.4s, v26.4s, v18.s[1]
-	WORD $0x4fb3134f // fmla v15.4s, v26.4s, v19.s[1]
-	FMOVQ 64(R11), F28
-	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
-	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
-	WORD $0x4f901ba0 // fmla v0.4s, v29.4s, v16.s[2]
-	WORD $0x4f911ba4 // fmla v4.4s, v29.4s, v17.s[2]
-	WORD $0x4f921ba8 // fmla v8.4s, v29.4s, v18.s[2]
-	WORD $0x4f931bac // fmla v12.4s, v29.4s, v19.s[2]
-	WORD $0x4f901b81 // fmla v1.4s, v28.4s, v16.s[2]
-	WORD $0x4f911b85 // fmla v5.4s, v28.4s, v17.s[2]
-	WORD $0x4f921b89 // fmla v9.4s, v28.4s, v18.s[2]
-	WORD $0x4f931b8d // fmla v13.4s, v28.4s, v19.s[2]
-	FMOVQ 80(R11), F30
-	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
-	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
-	WORD $0x4f901be2 // fmla v2.4s, v31.4s, v16.s[2]
-	WORD $0x4f911be6 // fmla v6.4s, v31.4s, v17.s[2]
-	WORD $0x4f921bea // fmla v10.4s, v31.4s, v18.s[2]
-	WORD $0x4f931bee // fmla v14.4s, v31.4s, v19.s[2]
-	WORD $0x4f901bc3 // fmla v3.4s, v30.4s, v16.s[2]
-	WORD $0x4f911bc7 // fmla v7.4s, v30.4s, v17.s[2]
-	WORD $0x4f921bcb // fmla v11.4s, v30.4s, v18.s[2]
-	WORD $0x4f931bcf // fmla v15.4s, v30.4s, v19.s[2]
-	FMOVQ 96(R11), F21
-	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
-	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
-	WORD $0x4fb01a80 // fmla v0.4s, v20.4s, v16.s[3]
-	WORD $0x4fb11a84 // fmla v4.4s, v20.4s, v17.s[3]
-	WORD $0x4fb21a88 // fmla v8.4s, v20.4s, v18.s[3]
-	WORD $0x4fb31a8c // fmla v12.4s, v20.4s, v19.s[3]
-	WORD $0x4fb01aa1 // fmla v1.4s, v21.4s, v16.s[3]
-	WORD $0x4fb11aa5 // fmla v5.4s, v21.4s, v17.s[3]
-	WORD $0x4fb21aa9 // fmla v9.4s, v21.4s, v18.s[3]
-	WORD $0x4fb31aad // fmla v13.4s, v21.4s, v19.s[3]
-	FMOVQ 112(R11), F23
-	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
-	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
-	WORD $0x4fb01ac2 // fmla v2.4s, v22.4s, v16.s[3]
-	WORD $0x4fb11ac6 // fmla v6.4s, v22.4s, v17.s[3]
-	WORD $0x4fb21aca // fmla v10.4s, v22.4s, v18.s[3]
-	WORD $0x4fb31ace // fmla v14.4s, v22.4s, v19.s[3]
-	WORD $0x4fb01ae3 // fmla v3.4s, v23.4s, v16.s[3]
-	WORD $0x4fb11ae7 // fmla v7.4s, v23.4s, v17.s[3]
-	WORD $0x4fb21aeb // fmla v11.4s, v23.4s, v18.s[3]
-	WORD $0x4fb31aef // fmla v15.4s, v23.4s, v19.s[3]
-	ADD $16, R2
-	ADD $16, R4
-	ADD $16, R5
-	ADD $16, R6
-	ADD $128, R11
-	SUB $1, R13
-	CBNZ R13, label3
-	SUBS $16, R10
-	BGE label1
-label2:
-	ADD $16, R10
-	CBZ R10, label4
-	MOVD (R7), R11
-	MOVD (R7)(R8<<3), R12
-	ADD R9, R11
-	ADD R9, R12
-	ADD $8, R7
-	SUBS $1, R10
-	BLT label6
-label5:
-	FMOVS 0(R2), F25
-	FMOVS 0(R4), F24
-	FMOVS 0(R5), F27
-	FMOVS 0(R6), F26
-	FMOVQ 0(R11), F29
-	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4f991380 // fmla v0.4s, v28.4s, v25.s[0]
-	WORD $0x4f981384 // fmla v4.4s, v28.4s, v24.s[0]
-	WORD $0x4f9b1388 // fmla v8.4s, v28.4s, v27.s[0]
-	WORD $0x4f9a138c // fmla v12.4s, v28.4s, v26.s[0]
-	WORD $0x4f9913a1 // fmla v1.4s, v29.4s, v25.s[0]
-	WORD $0x4f9813a5 // fmla v5.4s, v29.4s, v24.s[0]
-	WORD $0x4f9b13a9 // fmla v9.4s, v29.4s, v27.s[0]
-	WORD $0x4f9a13ad // fmla v13.4s, v29.4s, v26.s[0]
-	FMOVQ 16(R11), F31
-	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4f9913c2 // fmla v2.4s, v30.4s, v25.s[0]
-	WORD $0x4f9813c6 // fmla v6.4s, v30.4s, v24.s[0]
-	WORD $0x4f9b13ca // fmla v10.4s, v30.4s, v27.s[0]
-	WORD $0x4f9a13ce // fmla v14.4s, v30.4s, v26.s[0]
-	WORD $0x4f9913e3 // fmla v3.4s, v31.4s, v25.s[0]
-	WORD $0x4f9813e7 // fmla v7.4s, v31.4s, v24.s[0]
-	WORD $0x4f9b13eb // fmla v11.4s, v31.4s, v27.s[0]
-	WORD $0x4f9a13ef // fmla v15.4s, v31.4s, v26.s[0]
-	ADD $4, R2
-	ADD $4, R4
-	ADD $4, R5
-	ADD $4, R6
-	ADD $32, R11
-	SUBS $1, R10
-	BGE label5
-label6:
-	ADD $1, R10
-label4:
-	MOVD c+0(FP), R14
-	MOVD cStride+8(FP), R15
-	FSTPQ (F0, F1), 0(R14)
-	FSTPQ (F2, F3), 32(R14)
-	ADD R15<<2, R14
-	FSTPQ (F4, F5), 0(R14)
-	FSTPQ (F6, F7), 32(R14)
-	ADD R15<<2, R14
-	FSTPQ (F8, F9), 0(R14)
-	FSTPQ (F10, F11), 32(R14)
-	ADD R15<<2, R14
-	FSTPQ (F12, F13), 0(R14)
-	FSTPQ (F14, F15), 32(R14)
-	ADD R15<<2, R14
 	RET
 
 TEXT ·productBF16x5(SB), NOSPLIT, $0-64
@@ -4481,670 +1290,6 @@ label5:
 	FSTPQ (F22, F23), 0(R12)
 	FSTPQ (F24, F31), 32(R12)
 	ADD R13<<2, R12
-	RET
-
-TEXT ·productF16x5(SB), NOSPLIT, $0-64
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R2, R3
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	ADD R1<<2, R3, R4
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	ADD R1<<2, R4, R5
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	MOVD panels+32(FP), R6
-	MOVD next+48(FP), R7
-	MOVD depth+40(FP), R8
-	MOVD nextStep+56(FP), R9
-	MOVD 0(R6), R10
-	MOVD 0(R7), R11
-	SUBS $4, R8
-	BLT label2
-label1:
-	CBZ R9, label3
-	PRFM 0(R11), PLDL2KEEP
-	ADD R9, R11
-	PRFM 0(R11), PLDL2KEEP
-	ADD R9, R11
-label3:
-	FMOVQ 0(R0), F20
-	FMOVQ 0(R2), F21
-	FMOVQ 0(R3), F22
-	FMOVQ 0(R4), F23
-	FMOVQ 0(R5), F24
-	FMOVQ 0(R10), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f941340 // fmla v0.4s, v26.4s, v20.s[0]
-	WORD $0x4f951344 // fmla v4.4s, v26.4s, v21.s[0]
-	WORD $0x4f961348 // fmla v8.4s, v26.4s, v22.s[0]
-	WORD $0x4f97134c // fmla v12.4s, v26.4s, v23.s[0]
-	WORD $0x4f981350 // fmla v16.4s, v26.4s, v24.s[0]
-	WORD $0x4f941321 // fmla v1.4s, v25.4s, v20.s[0]
-	WORD $0x4f951325 // fmla v5.4s, v25.4s, v21.s[0]
-	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
-	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
-	FMOVQ 16(R10), F27
-	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f941382 // fmla v2.4s, v28.4s, v20.s[0]
-	WORD $0x4f951386 // fmla v6.4s, v28.4s, v21.s[0]
-	WORD $0x4f96138a // fmla v10.4s, v28.4s, v22.s[0]
-	WORD $0x4f97138e // fmla v14.4s, v28.4s, v23.s[0]
-	WORD $0x4f981392 // fmla v18.4s, v28.4s, v24.s[0]
-	WORD $0x4f941363 // fmla v3.4s, v27.4s, v20.s[0]
-	WORD $0x4f951367 // fmla v7.4s, v27.4s, v21.s[0]
-	WORD $0x4f96136b // fmla v11.4s, v27.4s, v22.s[0]
-	WORD $0x4f97136f // fmla v15.4s, v27.4s, v23.s[0]
-	WORD $0x4f981373 // fmla v19.4s, v27.4s, v24.s[0]
-	FMOVQ 32(R10), F29
-	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb413c0 // fmla v0.4s, v30.4s, v20.s[1]
-	WORD $0x4fb513c4 // fmla v4.4s, v30.4s, v21.s[1]
-	WORD $0x4fb613c8 // fmla v8.4s, v30.4s, v22.s[1]
-	WORD $0x4fb713cc // fmla v12.4s, v30.4s, v23.s[1]
-	WORD $0x4fb813d0 // fmla v16.4s, v30.4s, v24.s[1]
-	WORD $0x4fb413a1 // fmla v1.4s, v29.4s, v20.s[1]
-	WORD $0x4fb513a5 // fmla v5.4s, v29.4s, v21.s[1]
-	WORD $0x4fb613a9 // fmla v9.4s, v29.4s, v22.s[1]
-	WORD $0x4fb713ad // fmla v13.4s, v29.4s, v23.s[1]
-	WORD $0x4fb813b1 // fmla v17.4s, v29.4s, v24.s[1]
-	FMOVQ 48(R10), F31
-	WORD $0x0e217bfa // fcvtl v26.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb41342 // fmla v2.4s, v26.4s, v20.s[1]
-	WORD $0x4fb51346 // fmla v6.4s, v26.4s, v21.s[1]
-	WORD $0x4fb6134a // fmla v10.4s, v26.4s, v22.s[1]
-	WORD $0x4fb7134e // fmla v14.4s, v26.4s, v23.s[1]
-	WORD $0x4fb81352 // fmla v18.4s, v26.4s, v24.s[1]
-	WORD $0x4fb413e3 // fmla v3.4s, v31.4s, v20.s[1]
-	WORD $0x4fb513e7 // fmla v7.4s, v31.4s, v21.s[1]
-	WORD $0x4fb613eb // fmla v11.4s, v31.4s, v22.s[1]
-	WORD $0x4fb713ef // fmla v15.4s, v31.4s, v23.s[1]
-	WORD $0x4fb813f3 // fmla v19.4s, v31.4s, v24.s[1]
-	FMOVQ 64(R10), F25
-	WORD $0x0e217b3c // fcvtl v28.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f941b80 // fmla v0.4s, v28.4s, v20.s[2]
-	WORD $0x4f951b84 // fmla v4.4s, v28.4s, v21.s[2]
-	WORD $0x4f961b88 // fmla v8.4s, v28.4s, v22.s[2]
-	WORD $0x4f971b8c // fmla v12.4s, v28.4s, v23.s[2]
-	WORD $0x4f981b90 // fmla v16.4s, v28.4s, v24.s[2]
-	WORD $0x4f941b21 // fmla v1.4s, v25.4s, v20.s[2]
-	WORD $0x4f951b25 // fmla v5.4s, v25.4s, v21.s[2]
-	WORD $0x4f961b29 // fmla v9.4s, v25.4s, v22.s[2]
-	WORD $0x4f971b2d // fmla v13.4s, v25.4s, v23.s[2]
-	WORD $0x4f981b31 // fmla v17.4s, v25.4s, v24.s[2]
-	FMOVQ 80(R10), F27
-	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f941bc2 // fmla v2.4s, v30.4s, v20.s[2]
-	WORD $0x4f951bc6 // fmla v6.4s, v30.4s, v21.s[2]
-	WORD $0x4f961bca // fmla v10.4s, v30.4s, v22.s[2]
-	WORD $0x4f971bce // fmla v14.4s, v30.4s, v23.s[2]
-	WORD $0x4f981bd2 // fmla v18.4s, v30.4s, v24.s[2]
-	WORD $0x4f941b63 // fmla v3.4s, v27.4s, v20.s[2]
-	WORD $0x4f951b67 // fmla v7.4s, v27.4s, v21.s[2]
-	WORD $0x4f961b6b // fmla v11.4s, v27.4s, v22.s[2]
-	WORD $0x4f971b6f // fmla v15.4s, v27.4s, v23.s[2]
-	WORD $0x4f981b73 // fmla v19.4s, v27.4s, v24.s[2]
-	FMOVQ 96(R10), F29
-	WORD $0x0e217bba // fcvtl v26.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb41b40 // fmla v0.4s, v26.4s, v20.s[3]
-	WORD $0x4fb51b44 // fmla v4.4s, v26.4s, v21.s[3]
-	WORD $0x4fb61b48 // fmla v8.4s, v26.4s, v22.s[3]
-	WORD $0x4fb71b4c // fmla v12.4s, v26.4s, v23.s[3]
-	WORD $0x4fb81b50 // fmla v16.4s, v26.4s, v24.s[3]
-	WORD $0x4fb41ba1 // fmla v1.4s, v29.4s, v20.s[3]
-	WORD $0x4fb51ba5 // fmla v5.4s, v29.4s, v21.s[3]
-	WORD $0x4fb61ba9 // fmla v9.4s, v29.4s, v22.s[3]
-	WORD $0x4fb71bad // fmla v13.4s, v29.4s, v23.s[3]
-	WORD $0x4fb81bb1 // fmla v17.4s, v29.4s, v24.s[3]
-	FMOVQ 112(R10), F31
-	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb41b82 // fmla v2.4s, v28.4s, v20.s[3]
-	WORD $0x4fb51b86 // fmla v6.4s, v28.4s, v21.s[3]
-	WORD $0x4fb61b8a // fmla v10.4s, v28.4s, v22.s[3]
-	WORD $0x4fb71b8e // fmla v14.4s, v28.4s, v23.s[3]
-	WORD $0x4fb81b92 // fmla v18.4s, v28.4s, v24.s[3]
-	WORD $0x4fb41be3 // fmla v3.4s, v31.4s, v20.s[3]
-	WORD $0x4fb51be7 // fmla v7.4s, v31.4s, v21.s[3]
-	WORD $0x4fb61beb // fmla v11.4s, v31.4s, v22.s[3]
-	WORD $0x4fb71bef // fmla v15.4s, v31.4s, v23.s[3]
-	WORD $0x4fb81bf3 // fmla v19.4s, v31.4s, v24.s[3]
-	ADD $16, R0
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $16, R5
-	ADD $128, R10
-	SUBS $4, R8
-	BGE label1
-label2:
-	ADD $4, R8
-	SUBS $1, R8
-	BLT label5
-label4:
-	FMOVS 0(R0), F25
-	FMOVS 0(R2), F30
-	FMOVS 0(R3), F27
-	FMOVS 0(R4), F26
-	FMOVS 0(R5), F29
-	FMOVQ 0(R10), F28
-	WORD $0x0e217b9f // fcvtl v31.4s, v28.4h
-	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
-	WORD $0x4f9913e0 // fmla v0.4s, v31.4s, v25.s[0]
-	WORD $0x4f9e13e4 // fmla v4.4s, v31.4s, v30.s[0]
-	WORD $0x4f9b13e8 // fmla v8.4s, v31.4s, v27.s[0]
-	WORD $0x4f9a13ec // fmla v12.4s, v31.4s, v26.s[0]
-	WORD $0x4f9d13f0 // fmla v16.4s, v31.4s, v29.s[0]
-	WORD $0x4f991381 // fmla v1.4s, v28.4s, v25.s[0]
-	WORD $0x4f9e1385 // fmla v5.4s, v28.4s, v30.s[0]
-	WORD $0x4f9b1389 // fmla v9.4s, v28.4s, v27.s[0]
-	WORD $0x4f9a138d // fmla v13.4s, v28.4s, v26.s[0]
-	WORD $0x4f9d1391 // fmla v17.4s, v28.4s, v29.s[0]
-	FMOVQ 16(R10), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f9912a2 // fmla v2.4s, v21.4s, v25.s[0]
-	WORD $0x4f9e12a6 // fmla v6.4s, v21.4s, v30.s[0]
-	WORD $0x4f9b12aa // fmla v10.4s, v21.4s, v27.s[0]
-	WORD $0x4f9a12ae // fmla v14.4s, v21.4s, v26.s[0]
-	WORD $0x4f9d12b2 // fmla v18.4s, v21.4s, v29.s[0]
-	WORD $0x4f991283 // fmla v3.4s, v20.4s, v25.s[0]
-	WORD $0x4f9e1287 // fmla v7.4s, v20.4s, v30.s[0]
-	WORD $0x4f9b128b // fmla v11.4s, v20.4s, v27.s[0]
-	WORD $0x4f9a128f // fmla v15.4s, v20.4s, v26.s[0]
-	WORD $0x4f9d1293 // fmla v19.4s, v20.4s, v29.s[0]
-	ADD $4, R0
-	ADD $4, R2
-	ADD $4, R3
-	ADD $4, R4
-	ADD $4, R5
-	ADD $32, R10
-	SUBS $1, R8
-	BGE label4
-label5:
-	ADD $1, R8
-	MOVD c+0(FP), R12
-	MOVD cStride+8(FP), R13
-	FSTPQ (F0, F1), 0(R12)
-	FSTPQ (F2, F3), 32(R12)
-	ADD R13<<2, R12
-	FSTPQ (F4, F5), 0(R12)
-	FSTPQ (F6, F7), 32(R12)
-	ADD R13<<2, R12
-	FSTPQ (F8, F9), 0(R12)
-	FSTPQ (F10, F11), 32(R12)
-	ADD R13<<2, R12
-	FSTPQ (F12, F13), 0(R12)
-	FSTPQ (F14, F15), 32(R12)
-	ADD R13<<2, R12
-	FSTPQ (F16, F17), 0(R12)
-	FSTPQ (F18, F19), 32(R12)
-	ADD R13<<2, R12
-	RET
-
-TEXT ·productF32x5(SB), NOSPLIT, $0-64
-	MOVD a+16(FP), R0
-	MOVD aStride+24(FP), R1
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	ADD R1<<2, R0, R2
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	ADD R1<<2, R2, R3
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	ADD R1<<2, R3, R4
-	WORD $0x4f00e40c // movi v12.16b, #0
-	WORD $0x4f00e40d // movi v13.16b, #0
-	WORD $0x4f00e40e // movi v14.16b, #0
-	WORD $0x4f00e40f // movi v15.16b, #0
-	ADD R1<<2, R4, R5
-	WORD $0x4f00e410 // movi v16.16b, #0
-	WORD $0x4f00e411 // movi v17.16b, #0
-	WORD $0x4f00e412 // movi v18.16b, #0
-	WORD $0x4f00e413 // movi v19.16b, #0
-	MOVD panels+32(FP), R6
-	MOVD next+48(FP), R7
-	MOVD depth+40(FP), R8
-	MOVD nextStep+56(FP), R9
-	MOVD 0(R6), R10
-	MOVD 0(R7), R11
-	SUBS $4, R8
-	BLT label2
-label1:
-	CBZ R9, label3
-	PRFM 0(R11), PLDL2KEEP
-	ADD R9, R11
-	PRFM 0(R11), PLDL2KEEP
-	ADD R9, R11
-	PRFM 0(R11), PLDL2KEEP
-	ADD R9, R11
-	PRFM 0(R11), PLDL2KEEP
-	ADD R9, R11
-label3:
-	FMOVQ 0(R0), F20
-	FMOVQ 0(R2), F21
-	FMOVQ 0(R3), F22
-	FMOVQ 0(R4), F23
-	FMOVQ 0(R5), F24
-	FLDPQ 0(R10), (F25, F26)
-	WORD $0x4f941320 // fmla v0.4s, v25.4s, v20.s[0]
-	WORD $0x4f951324 // fmla v4.4s, v25.4s, v21.s[0]
-	WORD $0x4f961328 // fmla v8.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132c // fmla v12.4s, v25.4s, v23.s[0]
-	WORD $0x4f981330 // fmla v16.4s, v25.4s, v24.s[0]
-	WORD $0x4f941341 // fmla v1.4s, v26.4s, v20.s[0]
-	WORD $0x4f951345 // fmla v5.4s, v26.4s, v21.s[0]
-	WORD $0x4f961349 // fmla v9.4s, v26.4s, v22.s[0]
-	WORD $0x4f97134d // fmla v13.4s, v26.4s, v23.s[0]
-	WORD $0x4f981351 // fmla v17.4s, v26.4s, v24.s[0]
-	FLDPQ 32(R10), (F27, F28)
-	WORD $0x4f941362 // fmla v2.4s, v27.4s, v20.s[0]
-	WORD $0x4f951366 // fmla v6.4s, v27.4s, v21.s[0]
-	WORD $0x4f96136a // fmla v10.4s, v27.4s, v22.s[0]
-	WORD $0x4f97136e // fmla v14.4s, v27.4s, v23.s[0]
-	WORD $0x4f981372 // fmla v18.4s, v27.4s, v24.s[0]
-	WORD $0x4f941383 // fmla v3.4s, v28.4s, v20.s[0]
-	WORD $0x4f951387 // fmla v7.4s, v28.4s, v21.s[0]
-	WORD $0x4f96138b // fmla v11.4s, v28.4s, v22.s[0]
-	WORD $0x4f97138f // fmla v15.4s, v28.4s, v23.s[0]
-	WORD $0x4f981393 // fmla v19.4s, v28.4s, v24.s[0]
-	FLDPQ 64(R10), (F29, F30)
-	WORD $0x4fb413a0 // fmla v0.4s, v29.4s, v20.s[1]
-	WORD $0x4fb513a4 // fmla v4.4s, v29.4s, v21.s[1]
-	WORD $0x4fb613a8 // fmla v8.4s, v29.4s, v22.s[1]
-	WORD $0x4fb713ac // fmla v12.4s, v29.4s, v23.s[1]
-	WORD $0x4fb813b0 // fmla v16.4s, v29.4s, v24.s[1]
-	WORD $0x4fb413c1 // fmla v1.4s, v30.4s, v20.s[1]
-	WORD $0x4fb513c5 // fmla v5.4s, v30.4s, v21.s[1]
-	WORD $0x4fb613c9 // fmla v9.4s, v30.4s, v22.s[1]
-	WORD $0x4fb713cd // fmla v13.4s, v30.4s, v23.s[1]
-	WORD $0x4fb813d1 // fmla v17.4s, v30.4s, v24.s[1]
-	FLDPQ 96(R10), (F31, F25)
-	WORD $0x4fb413e2 // fmla v2.4s, v31.4s, v20.s[1]
-	WORD $0x4fb513e6 // fmla v6.4s, v31.4s, v21.s[1]
-	WORD $0x4fb613ea // fmla v10.4s, v31.4s, v22.s[1]
-	WORD $0x4fb713ee // fmla v14.4s, v31.4s, v23.s[1]
-	WORD $0x4fb813f2 // fmla v18.4s, v31.4s, v24.s[1]
-	WORD $0x4fb41323 // fmla v3.4s, v25.4s, v20.s[1]
-	WORD $0x4fb51327 // fmla v7.4s, v25.4s, v21.s[1]
-	WORD $0x4fb6132b // fmla v11.4s, v25.4s, v22.s[1]
-	WORD $0x4fb7132f // fmla v15.4s, v25.4s, v23.s[1]
-	WORD $0x4fb81333 // fmla v19.4s, v25.4s, v24.s[1]
-	FLDPQ 128(R10), (F26, F27)
-	WORD $0x4f941b40 // fmla v0.4s, v26.4s, v20.s[2]
-	WORD $0x4f951b44 // fmla v4.4s, v26.4s, v21.s[2]
-	WORD $0x4f961b48 // fmla v8.4s, v26.4s, v22.s[2]
-	WORD $0x4f971b4c // fmla v12.4s, v26.4s, v23.s[2]
-	WORD $0x4f981b50 // fmla v16.4s, v26.4s, v24.s[2]
-	WORD $0x4f941b61 // fmla v1.4s, v27.4s, v20.s[2]
-	WORD $0x4f951b65 // fmla v5.4s, v27.4s, v21.s[2]
-	WORD $0x4f961b69 // fmla v9.4s, v27.4s, v22.s[2]
-	WORD $0x4f971b6d // fmla v13.4s, v27.4s, v23.s[2]
-	WORD $0x4f981b71 // fmla v17.4s, v27.4s, v24.s[2]
-	FLDPQ 160(R10), (F28, F29)
-	WORD $0x4f941b82 // fmla v2.4s, v28.4s, v20.s[2]
-	WORD $0x4f951b86 // fmla v6.4s, v28.4s, v21.s[2]
-	WORD $0x4f961b8a // fmla v10.4s, v28.4s, v22.s[2]
-	WORD $0x4f971b8e // fmla v14.4s, v28.4s, v23.s[2]
-	WORD $0x4f981b92 // fmla v18.4s, v28.4s, v24.s[2]
-	WORD $0x4f941ba3 // fmla v3.4s, v29.4s, v20.s[2]
-	WORD $0x4f951ba7 // fmla v7.4s, v29.4s, v21.s[2]
-	WORD $0x4f961bab // fmla v11.4s, v29.4s, v22.s[2]
-	WORD $0x4f971baf // fmla v15.4s, v29.4s, v23.s[2]
-	WORD $0x4f981bb3 // fmla v19.4s, v29.4s, v24.s[2]
-	FLDPQ 192(R10), (F30, F31)
-	WORD $0x4fb41bc0 // fmla v0.4s, v30.4s, v20.s[3]
-	WORD $0x4fb51bc4 // fmla v4.4s, v30.4s, v21.s[3]
-	WORD $0x4fb61bc8 // fmla v8.4s, v30.4s, v22.s[3]
-	WORD $0x4fb71bcc // fmla v12.4s, v30.4s, v23.s[3]
-	WORD $0x4fb81bd0 // fmla v16.4s, v30.4s, v24.s[3]
-	WORD $0x4fb41be1 // fmla v1.4s, v31.4s, v20.s[3]
-	WORD $0x4fb51be5 // fmla v5.4s, v31.4s, v21.s[3]
-	WORD $0x4fb61be9 // fmla v9.4s, v31.4s, v22.s[3]
-	WORD $0x4fb71bed // fmla v13.4s, v31.4s, v23.s[3]
-	WORD $0x4fb81bf1 // fmla v17.4s, v31.4s, v24.s[3]
-	FLDPQ 224(R10), (F25, F26)
-	WORD $0x4fb41b22 // fmla v2.4s, v25.4s, v20.s[3]
-	WORD $0x4fb51b26 // fmla v6.4s, v25.4s, v21.s[3]
-	WORD $0x4fb61b2a // fmla v10.4s, v25.4s, v22.s[3]
-	WORD $0x4fb71b2e // fmla v14.4s, v25.4s, v23.s[3]
-	WORD $0x4fb81b32 // fmla v18.4s, v25.4s, v24.s[3]
-	WORD $0x4fb41b43 // fmla v3.4s, v26.4s, v20.s[3]
-	WORD $0x4fb51b47 // fmla v7.4s, v26.4s, v21.s[3]
-	WORD $0x4fb61b4b // fmla v11.4s, v26.4s, v22.s[3]
-	WORD $0x4fb71b4f // fmla v15.4s, v26.4s, v23.s[3]
-	WORD $0x4fb81b53 // fmla v19.4s, v26.4s, v24.s[3]
-	ADD $16, R0
-	ADD $16, R2
-	ADD $16, R3
-	ADD $16, R4
-	ADD $16, R5
-	ADD $256, R10
-	SUBS $4, R8
-	BGE label1
-label2:
-	ADD $4, R8
-	SUBS $1, R8
-	BLT label5
-label4:
-	FMOVS 0(R0), F27
-	FMOVS 0(R2), F28
-	FMOVS 0(R3), F29
-	FMOVS 0(R4), F30
-	FMOVS 0(R5), F31
-	FLDPQ 0(R10), (F25, F26)
-	WORD $0x4f9b1320 // fmla v0.4s, v25.4s, v27.s[0]
-	WORD $0x4f9c1324 // fmla v4.4s, v25.4s, v28.s[0]
-	WORD $0x4f9d1328 // fmla v8.4s, v25.4s, v29.s[0]
-	WORD $0x4f9e132c // fmla v12.4s, v25.4s, v30.s[0]
-	WORD $0x4f9f1330 // fmla v16.4s, v25.4s, v31.s[0]
-	WORD $0x4f9b1341 // fmla v1.4s, v26.4s, v27.s[0]
-	WORD $0x4f9c1345 // fmla v5.4s, v26.4s, v28.s[0]
-	WORD $0x4f9d1349 // fmla v9.4s, v26.4s, v29.s[0]
-	WORD $0x4f9e134d // fmla v13.4s, v26.4s, v30.s[0]
-	WORD $0x4f9f1351 // fmla v17.4s, v26.4s, v31.s[0]
-	FLDPQ 32(R10), (F20, F21)
-	WORD $0x4f9b1282 // fmla v2.4s, v20.4s, v27.s[0]
-	WORD $0x4f9c1286 // fmla v6.4s, v20.4s, v28.s[0]
-	WORD $0x4f9d128a // fmla v10.4s, v20.4s, v29.s[0]
-	WORD $0x4f9e128e // fmla v14.4s, v20.4s, v30.s[0]
-	WORD $0x4f9f1292 // fmla v18.4s, v20.4s, v31.s[0]
-	WORD $0x4f9b12a3 // fmla v3.4s, v21.4s, v27.s[0]
-	WORD $0x4f9c12a7 // fmla v7.4s, v21.4s, v28.s[0]
-	WORD $0x4f9d12ab // fmla v11.4s, v21.4s, v29.s[0]
-	WORD $0x4f9e12af // fmla v15.4s, v21.4s, v30.s[0]
-	WORD $0x4f9f12b3 // fmla v19.4s, v21.4s, v31.s[0]
-	ADD $4, R0
-	ADD $4, R2
-	ADD $4, R3
-	ADD $4, R4
-	ADD $4, R5
-	ADD $64, R10
-	SUBS $1, R8
-	BGE label4
-label5:
-	ADD $1, R8
-	MOVD c+0(FP), R12
-	MOVD cStride+8(FP), R13
-	FSTPQ (F0, F1), 0(R12)
-	FSTPQ (F2, F3), 32(R12)
-	ADD R13<<2, R12
-	FSTPQ (F4, F5), 0(R12)
-	FSTPQ (F6, F7), 32(R12)
-	ADD R13<<2, R12
-	FSTPQ (F8, F9), 0(R12)
-	FSTPQ (F10, F11), 32(R12)
-	ADD R13<<2, R12
-	FSTPQ (F12, F13), 0(R12)
-	FSTPQ (F14, F15), 32(R12)
-	ADD R13<<2, R12
-	FSTPQ (F16, F17), 0(R12)
-	FSTPQ (F18, F19), 32(R12)
-	ADD R13<<2, R12
-	RET
-
-TEXT ·weigh5x1(SB), NOSPLIT, $0-64
-	MOVD c+0(FP), R0
-	MOVD cStride+8(FP), R1
-	MOVD a+16(FP), R2
-	MOVD aStride+24(FP), R3
-	FLDPQ 0(R0), (F0, F1)
-	FLDPQ 32(R0), (F2, F3)
-	ADD R1<<2, R0
-	ADD R3<<2, R2, R4
-	FLDPQ 0(R0), (F4, F5)
-	FLDPQ 32(R0), (F6, F7)
-	ADD R1<<2, R0
-	ADD R3<<2, R4, R5
-	FLDPQ 0(R0), (F8, F9)
-	FLDPQ 32(R0), (F10, F11)
-	ADD R1<<2, R0
-	ADD R3<<2, R5, R6
-	FLDPQ 0(R0), (F12, F13)
-	FLDPQ 32(R0), (F14, F15)
-	ADD R1<<2, R0
-	ADD R3<<2, R6, R7
-	FLDPQ 0(R0), (F16, F17)
-	FLDPQ 32(R0), (F18, F19)
-	ADD R1<<2, R0
-	MOVD pages+32(FP), R8
-	MOVD ahead+40(FP), R9
-	MOVD offset+48(FP), R10
-	MOVD keys+56(FP), R11
-	SUBS $16, R11
-	BLT label2
-label1:
-	MOVD (R8), R12
-	MOVD (R8)(R9<<3), R13
-	ADD R10, R12
-	ADD R10, R13
-	ADD $8, R8
-	MOVD $4, R14
-label3:
-	PRFM 0(R13), PLDL1KEEP
-	PRFM 64(R13), PLDL1KEEP
-	ADD $128, R13
-	FMOVQ 0(R2), F20
-	FMOVQ 0(R4), F21
-	FMOVQ 0(R5), F22
-	FMOVQ 0(R6), F23
-	FMOVQ 0(R7), F24
-	FMOVQ 0(R12), F25
-	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f941340 // fmla v0.4s, v26.4s, v20.s[0]
-	WORD $0x4f951344 // fmla v4.4s, v26.4s, v21.s[0]
-	WORD $0x4f961348 // fmla v8.4s, v26.4s, v22.s[0]
-	WORD $0x4f97134c // fmla v12.4s, v26.4s, v23.s[0]
-	WORD $0x4f981350 // fmla v16.4s, v26.4s, v24.s[0]
-	WORD $0x4f941321 // fmla v1.4s, v25.4s, v20.s[0]
-	WORD $0x4f951325 // fmla v5.4s, v25.4s, v21.s[0]
-	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
-	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
-	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
-	FMOVQ 16(R12), F27
-	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f941382 // fmla v2.4s, v28.4s, v20.s[0]
-	WORD $0x4f951386 // fmla v6.4s, v28.4s, v21.s[0]
-	WORD $0x4f96138a // fmla v10.4s, v28.4s, v22.s[0]
-	WORD $0x4f97138e // fmla v14.4s, v28.4s, v23.s[0]
-	WORD $0x4f981392 // fmla v18.4s, v28.4s, v24.s[0]
-	WORD $0x4f941363 // fmla v3.4s, v27.4s, v20.s[0]
-	WORD $0x4f951367 // fmla v7.4s, v27.4s, v21.s[0]
-	WORD $0x4f96136b // fmla v11.4s, v27.4s, v22.s[0]
-	WORD $0x4f97136f // fmla v15.4s, v27.4s, v23.s[0]
-	WORD $0x4f981373 // fmla v19.4s, v27.4s, v24.s[0]
-	FMOVQ 32(R12), F29
-	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb413c0 // fmla v0.4s, v30.4s, v20.s[1]
-	WORD $0x4fb513c4 // fmla v4.4s, v30.4s, v21.s[1]
-	WORD $0x4fb613c8 // fmla v8.4s, v30.4s, v22.s[1]
-	WORD $0x4fb713cc // fmla v12.4s, v30.4s, v23.s[1]
-	WORD $0x4fb813d0 // fmla v16.4s, v30.4s, v24.s[1]
-	WORD $0x4fb413a1 // fmla v1.4s, v29.4s, v20.s[1]
-	WORD $0x4fb513a5 // fmla v5.4s, v29.4s, v21.s[1]
-	WORD $0x4fb613a9 // fmla v9.4s, v29.4s, v22.s[1]
-	WORD $0x4fb713ad // fmla v13.4s, v29.4s, v23.s[1]
-	WORD $0x4fb813b1 // fmla v17.4s, v29.4s, v24.s[1]
-	FMOVQ 48(R12), F31
-	WORD $0x0e217bfa // fcvtl v26.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb41342 // fmla v2.4s, v26.4s, v20.s[1]
-	WORD $0x4fb51346 // fmla v6.4s, v26.4s, v21.s[1]
-	WORD $0x4fb6134a // fmla v10.4s, v26.4s, v22.s[1]
-	WORD $0x4fb7134e // fmla v14.4s, v26.4s, v23.s[1]
-	WORD $0x4fb81352 // fmla v18.4s, v26.4s, v24.s[1]
-	WORD $0x4fb413e3 // fmla v3.4s, v31.4s, v20.s[1]
-	WORD $0x4fb513e7 // fmla v7.4s, v31.4s, v21.s[1]
-	WORD $0x4fb613eb // fmla v11.4s, v31.4s, v22.s[1]
-	WORD $0x4fb713ef // fmla v15.4s, v31.4s, v23.s[1]
-	WORD $0x4fb813f3 // fmla v19.4s, v31.4s, v24.s[1]
-	FMOVQ 64(R12), F25
-	WORD $0x0e217b3c // fcvtl v28.4s, v25.4h
-	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
-	WORD $0x4f941b80 // fmla v0.4s, v28.4s, v20.s[2]
-	WORD $0x4f951b84 // fmla v4.4s, v28.4s, v21.s[2]
-	WORD $0x4f961b88 // fmla v8.4s, v28.4s, v22.s[2]
-	WORD $0x4f971b8c // fmla v12.4s, v28.4s, v23.s[2]
-	WORD $0x4f981b90 // fmla v16.4s, v28.4s, v24.s[2]
-	WORD $0x4f941b21 // fmla v1.4s, v25.4s, v20.s[2]
-	WORD $0x4f951b25 // fmla v5.4s, v25.4s, v21.s[2]
-	WORD $0x4f961b29 // fmla v9.4s, v25.4s, v22.s[2]
-	WORD $0x4f971b2d // fmla v13.4s, v25.4s, v23.s[2]
-	WORD $0x4f981b31 // fmla v17.4s, v25.4s, v24.s[2]
-	FMOVQ 80(R12), F27
-	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	WORD $0x4f941bc2 // fmla v2.4s, v30.4s, v20.s[2]
-	WORD $0x4f951bc6 // fmla v6.4s, v30.4s, v21.s[2]
-	WORD $0x4f961bca // fmla v10.4s, v30.4s, v22.s[2]
-	WORD $0x4f971bce // fmla v14.4s, v30.4s, v23.s[2]
-	WORD $0x4f981bd2 // fmla v18.4s, v30.4s, v24.s[2]
-	WORD $0x4f941b63 // fmla v3.4s, v27.4s, v20.s[2]
-	WORD $0x4f951b67 // fmla v7.4s, v27.4s, v21.s[2]
-	WORD $0x4f961b6b // fmla v11.4s, v27.4s, v22.s[2]
-	WORD $0x4f971b6f // fmla v15.4s, v27.4s, v23.s[2]
-	WORD $0x4f981b73 // fmla v19.4s, v27.4s, v24.s[2]
-	FMOVQ 96(R12), F29
-	WORD $0x0e217bba // fcvtl v26.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4fb41b40 // fmla v0.4s, v26.4s, v20.s[3]
-	WORD $0x4fb51b44 // fmla v4.4s, v26.4s, v21.s[3]
-	WORD $0x4fb61b48 // fmla v8.4s, v26.4s, v22.s[3]
-	WORD $0x4fb71b4c // fmla v12.4s, v26.4s, v23.s[3]
-	WORD $0x4fb81b50 // fmla v16.4s, v26.4s, v24.s[3]
-	WORD $0x4fb41ba1 // fmla v1.4s, v29.4s, v20.s[3]
-	WORD $0x4fb51ba5 // fmla v5.4s, v29.4s, v21.s[3]
-	WORD $0x4fb61ba9 // fmla v9.4s, v29.4s, v22.s[3]
-	WORD $0x4fb71bad // fmla v13.4s, v29.4s, v23.s[3]
-	WORD $0x4fb81bb1 // fmla v17.4s, v29.4s, v24.s[3]
-	FMOVQ 112(R12), F31
-	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	WORD $0x4fb41b82 // fmla v2.4s, v28.4s, v20.s[3]
-	WORD $0x4fb51b86 // fmla v6.4s, v28.4s, v21.s[3]
-	WORD $0x4fb61b8a // fmla v10.4s, v28.4s, v22.s[3]
-	WORD $0x4fb71b8e // fmla v14.4s, v28.4s, v23.s[3]
-	WORD $0x4fb81b92 // fmla v18.4s, v28.4s, v24.s[3]
-	WORD $0x4fb41be3 // fmla v3.4s, v31.4s, v20.s[3]
-	WORD $0x4fb51be7 // fmla v7.4s, v31.4s, v21.s[3]
-	WORD $0x4fb61beb // fmla v11.4s, v31.4s, v22.s[3]
-	WORD $0x4fb71bef // fmla v15.4s, v31.4s, v23.s[3]
-	WORD $0x4fb81bf3 // fmla v19.4s, v31.4s, v24.s[3]
-	ADD $16, R2
-	ADD $16, R4
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	ADD $128, R12
-	SUB $1, R14
-	CBNZ R14, label3
-	SUBS $16, R11
-	BGE label1
-label2:
-	ADD $16, R11
-	CBZ R11, label4
-	MOVD (R8), R12
-	MOVD (R8)(R9<<3), R13
-	ADD R10, R12
-	ADD R10, R13
-	ADD $8, R8
-	SUBS $1, R11
-	BLT label6
-label5:
-	FMOVS 0(R2), F25
-	FMOVS 0(R4), F30
-	FMOVS 0(R5), F27
-	FMOVS 0(R6), F26
-	FMOVS 0(R7), F29
-	FMOVQ 0(R12), F28
-	WORD $0x0e217b9f // fcvtl v31.4s, v28.4h
-	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
-	WORD $0x4f9913e0 // fmla v0.4s, v31.4s, v25.s[0]
-	WORD $0x4f9e13e4 // fmla v4.4s, v31.4s, v30.s[0]
-	WORD $0x4f9b13e8 // fmla v8.4s, v31.4s, v27.s[0]
-	WORD $0x4f9a13ec // fmla v12.4s, v31.4s, v26.s[0]
-	WORD $0x4f9d13f0 // fmla v16.4s, v31.4s, v29.s[0]
-	WORD $0x4f991381 // fmla v1.4s, v28.4s, v25.s[0]
-	WORD $0x4f9e1385 // fmla v5.4s, v28.4s, v30.s[0]
-	WORD $0x4f9b1389 // fmla v9.4s, v28.4s, v27.s[0]
-	WORD $0x4f9a138d // fmla v13.4s, v28.4s, v26.s[0]
-	WORD $0x4f9d1391 // fmla v17.4s, v28.4s, v29.s[0]
-	FMOVQ 16(R12), F20
-	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
-	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
-	WORD $0x4f9912a2 // fmla v2.4s, v21.4s, v25.s[0]
-	WORD $0x4f9e12a6 // fmla v6.4s, v21.4s, v30.s[0]
-	WORD $0x4f9b12aa // fmla v10.4s, v21.4s, v27.s[0]
-	WORD $0x4f9a12ae // fmla v14.4s, v21.4s, v26.s[0]
-	WORD $0x4f9d12b2 // fmla v18.4s, v21.4s, v29.s[0]
-	WORD $0x4f991283 // fmla v3.4s, v20.4s, v25.s[0]
-	WORD $0x4f9e1287 // fmla v7.4s, v20.4s, v30.s[0]
-	WORD $0x4f9b128b // fmla v11.4s, v20.4s, v27.s[0]
-	WORD $0x4f9a128f // fmla v15.4s, v20.4s, v26.s[0]
-	WORD $0x4f9d1293 // fmla v19.4s, v20.4s, v29.s[0]
-	ADD $4, R2
-	ADD $4, R4
-	ADD $4, R5
-	ADD $4, R6
-	ADD $4, R7
-	ADD $32, R12
-	SUBS $1, R11
-	BGE label5
-label6:
-	ADD $1, R11
-label4:
-	MOVD c+0(FP), R15
-	MOVD cStride+8(FP), R16
-	FSTPQ (F0, F1), 0(R15)
-	FSTPQ (F2, F3), 32(R15)
-	ADD R16<<2, R15
-	FSTPQ (F4, F5), 0(R15)
-	FSTPQ (F6, F7), 32(R15)
-	ADD R16<<2, R15
-	FSTPQ (F8, F9), 0(R15)
-	FSTPQ (F10, F11), 32(R15)
-	ADD R16<<2, R15
-	FSTPQ (F12, F13), 0(R15)
-	FSTPQ (F14, F15), 32(R15)
-	ADD R16<<2, R15
-	FSTPQ (F16, F17), 0(R15)
-	FSTPQ (F18, F19), 32(R15)
-	ADD R16<<2, R15
 	RET
 
 TEXT ·productBF16x6(SB), NOSPLIT, $0-64
@@ -5427,6 +1572,1204 @@ label5:
 	ADD R14<<2, R13
 	RET
 
+TEXT ·productF16x1(SB), NOSPLIT, $0-64
+	MOVD a+16(FP), R0
+	MOVD aStride+24(FP), R1
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
+	MOVD panels+32(FP), R2
+	MOVD next+48(FP), R3
+	MOVD depth+40(FP), R4
+	MOVD nextStep+56(FP), R5
+	MOVD 0(R2), R6
+	MOVD 0(R3), R7
+	MOVD 8(R2), R8
+	MOVD 8(R3), R9
+	MOVD 16(R2), R10
+	MOVD 16(R3), R11
+	MOVD 24(R2), R12
+	MOVD 24(R3), R13
+	SUBS $4, R4
+	BLT label2
+label1:
+	CBZ R5, label3
+	PRFM 0(R7), PLDL1KEEP
+	ADD R5, R7
+	PRFM 0(R9), PLDL1KEEP
+	ADD R5, R9
+	PRFM 0(R11), PLDL1KEEP
+	ADD R5, R11
+	PRFM 0(R13), PLDL1KEEP
+	ADD R5, R13
+	PRFM 0(R7), PLDL1KEEP
+	ADD R5, R7
+	PRFM 0(R9), PLDL1KEEP
+	ADD R5, R9
+	PRFM 0(R11), PLDL1KEEP
+	ADD R5, R11
+	PRFM 0(R13), PLDL1KEEP
+	ADD R5, R13
+label3:
+	FMOVQ 0(R0), F16
+	FMOVQ 0(R6), F17
+	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
+	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
+	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
+	WORD $0x4f901221 // fmla v1.4s, v17.4s, v16.s[0]
+	FMOVQ 16(R6), F19
+	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
+	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
+	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
+	WORD $0x4f901263 // fmla v3.4s, v19.4s, v16.s[0]
+	FMOVQ 0(R8), F21
+	WORD $0x0e217ab6 // fcvtl v22.4s, v21.4h
+	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
+	WORD $0x4f9012c4 // fmla v4.4s, v22.4s, v16.s[0]
+	WORD $0x4f9012a5 // fmla v5.4s, v21.4s, v16.s[0]
+	FMOVQ 16(R8), F23
+	WORD $0x0e217af8 // fcvtl v24.4s, v23.4h
+	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
+	WORD $0x4f901306 // fmla v6.4s, v24.4s, v16.s[0]
+	WORD $0x4f9012e7 // fmla v7.4s, v23.4s, v16.s[0]
+	FMOVQ 0(R10), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f901348 // fmla v8.4s, v26.4s, v16.s[0]
+	WORD $0x4f901329 // fmla v9.4s, v25.4s, v16.s[0]
+	FMOVQ 16(R10), F27
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f90138a // fmla v10.4s, v28.4s, v16.s[0]
+	WORD $0x4f90136b // fmla v11.4s, v27.4s, v16.s[0]
+	FMOVQ 0(R12), F29
+	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4f9013cc // fmla v12.4s, v30.4s, v16.s[0]
+	WORD $0x4f9013ad // fmla v13.4s, v29.4s, v16.s[0]
+	FMOVQ 16(R12), F31
+	WORD $0x0e217bf2 // fcvtl v18.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4f90124e // fmla v14.4s, v18.4s, v16.s[0]
+	WORD $0x4f9013ef // fmla v15.4s, v31.4s, v16.s[0]
+	FMOVQ 32(R6), F17
+	WORD $0x0e217a34 // fcvtl v20.4s, v17.4h
+	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
+	WORD $0x4fb01280 // fmla v0.4s, v20.4s, v16.s[1]
+	WORD $0x4fb01221 // fmla v1.4s, v17.4s, v16.s[1]
+	FMOVQ 48(R6), F19
+	WORD $0x0e217a76 // fcvtl v22.4s, v19.4h
+	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
+	WORD $0x4fb012c2 // fmla v2.4s, v22.4s, v16.s[1]
+	WORD $0x4fb01263 // fmla v3.4s, v19.4s, v16.s[1]
+	FMOVQ 32(R8), F21
+	WORD $0x0e217ab8 // fcvtl v24.4s, v21.4h
+	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
+	WORD $0x4fb01304 // fmla v4.4s, v24.4s, v16.s[1]
+	WORD $0x4fb012a5 // fmla v5.4s, v21.4s, v16.s[1]
+	FMOVQ 48(R8), F23
+	WORD $0x0e217afa // fcvtl v26.4s, v23.4h
+	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
+	WORD $0x4fb01346 // fmla v6.4s, v26.4s, v16.s[1]
+	WORD $0x4fb012e7 // fmla v7.4s, v23.4s, v16.s[1]
+	FMOVQ 32(R10), F25
+	WORD $0x0e217b3c // fcvtl v28.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4fb01388 // fmla v8.4s, v28.4s, v16.s[1]
+	WORD $0x4fb01329 // fmla v9.4s, v25.4s, v16.s[1]
+	FMOVQ 48(R10), F27
+	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4fb013ca // fmla v10.4s, v30.4s, v16.s[1]
+	WORD $0x4fb0136b // fmla v11.4s, v27.4s, v16.s[1]
+	FMOVQ 32(R12), F29
+	WORD $0x0e217bb2 // fcvtl v18.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb0124c // fmla v12.4s, v18.4s, v16.s[1]
+	WORD $0x4fb013ad // fmla v13.4s, v29.4s, v16.s[1]
+	FMOVQ 48(R12), F31
+	WORD $0x0e217bf4 // fcvtl v20.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb0128e // fmla v14.4s, v20.4s, v16.s[1]
+	WORD $0x4fb013ef // fmla v15.4s, v31.4s, v16.s[1]
+	FMOVQ 64(R6), F17
+	WORD $0x0e217a36 // fcvtl v22.4s, v17.4h
+	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
+	WORD $0x4f901ac0 // fmla v0.4s, v22.4s, v16.s[2]
+	WORD $0x4f901a21 // fmla v1.4s, v17.4s, v16.s[2]
+	FMOVQ 80(R6), F19
+	WORD $0x0e217a78 // fcvtl v24.4s, v19.4h
+	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
+	WORD $0x4f901b02 // fmla v2.4s, v24.4s, v16.s[2]
+	WORD $0x4f901a63 // fmla v3.4s, v19.4s, v16.s[2]
+	FMOVQ 64(R8), F21
+	WORD $0x0e217aba // fcvtl v26.4s, v21.4h
+	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
+	WORD $0x4f901b44 // fmla v4.4s, v26.4s, v16.s[2]
+	WORD $0x4f901aa5 // fmla v5.4s, v21.4s, v16.s[2]
+	FMOVQ 80(R8), F23
+	WORD $0x0e217afc // fcvtl v28.4s, v23.4h
+	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
+	WORD $0x4f901b86 // fmla v6.4s, v28.4s, v16.s[2]
+	WORD $0x4f901ae7 // fmla v7.4s, v23.4s, v16.s[2]
+	FMOVQ 64(R10), F25
+	WORD $0x0e217b3e // fcvtl v30.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f901bc8 // fmla v8.4s, v30.4s, v16.s[2]
+	WORD $0x4f901b29 // fmla v9.4s, v25.4s, v16.s[2]
+	FMOVQ 80(R10), F27
+	WORD $0x0e217b72 // fcvtl v18.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f901a4a // fmla v10.4s, v18.4s, v16.s[2]
+	WORD $0x4f901b6b // fmla v11.4s, v27.4s, v16.s[2]
+	FMOVQ 64(R12), F29
+	WORD $0x0e217bb4 // fcvtl v20.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4f901a8c // fmla v12.4s, v20.4s, v16.s[2]
+	WORD $0x4f901bad // fmla v13.4s, v29.4s, v16.s[2]
+	FMOVQ 80(R12), F31
+	WORD $0x0e217bf6 // fcvtl v22.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4f901ace // fmla v14.4s, v22.4s, v16.s[2]
+	WORD $0x4f901bef // fmla v15.4s, v31.4s, v16.s[2]
+	FMOVQ 96(R6), F17
+	WORD $0x0e217a38 // fcvtl v24.4s, v17.4h
+	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
+	WORD $0x4fb01b00 // fmla v0.4s, v24.4s, v16.s[3]
+	WORD $0x4fb01a21 // fmla v1.4s, v17.4s, v16.s[3]
+	FMOVQ 112(R6), F19
+	WORD $0x0e217a7a // fcvtl v26.4s, v19.4h
+	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
+	WORD $0x4fb01b42 // fmla v2.4s, v26.4s, v16.s[3]
+	WORD $0x4fb01a63 // fmla v3.4s, v19.4s, v16.s[3]
+	FMOVQ 96(R8), F21
+	WORD $0x0e217abc // fcvtl v28.4s, v21.4h
+	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
+	WORD $0x4fb01b84 // fmla v4.4s, v28.4s, v16.s[3]
+	WORD $0x4fb01aa5 // fmla v5.4s, v21.4s, v16.s[3]
+	FMOVQ 112(R8), F23
+	WORD $0x0e217afe // fcvtl v30.4s, v23.4h
+	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
+	WORD $0x4fb01bc6 // fmla v6.4s, v30.4s, v16.s[3]
+	WORD $0x4fb01ae7 // fmla v7.4s, v23.4s, v16.s[3]
+	FMOVQ 96(R10), F25
+	WORD $0x0e217b32 // fcvtl v18.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4fb01a48 // fmla v8.4s, v18.4s, v16.s[3]
+	WORD $0x4fb01b29 // fmla v9.4s, v25.4s, v16.s[3]
+	FMOVQ 112(R10), F27
+	WORD $0x0e217b74 // fcvtl v20.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4fb01a8a // fmla v10.4s, v20.4s, v16.s[3]
+	WORD $0x4fb01b6b // fmla v11.4s, v27.4s, v16.s[3]
+	FMOVQ 96(R12), F29
+	WORD $0x0e217bb6 // fcvtl v22.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb01acc // fmla v12.4s, v22.4s, v16.s[3]
+	WORD $0x4fb01bad // fmla v13.4s, v29.4s, v16.s[3]
+	FMOVQ 112(R12), F31
+	WORD $0x0e217bf8 // fcvtl v24.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb01b0e // fmla v14.4s, v24.4s, v16.s[3]
+	WORD $0x4fb01bef // fmla v15.4s, v31.4s, v16.s[3]
+	ADD $16, R0
+	ADD $128, R6
+	ADD $128, R8
+	ADD $128, R10
+	ADD $128, R12
+	SUBS $4, R4
+	BGE label1
+label2:
+	ADD $4, R4
+	SUBS $1, R4
+	BLT label5
+label4:
+	FMOVS 0(R0), F17
+	FMOVQ 0(R6), F26
+	WORD $0x0e217b53 // fcvtl v19.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	WORD $0x4f911260 // fmla v0.4s, v19.4s, v17.s[0]
+	WORD $0x4f911341 // fmla v1.4s, v26.4s, v17.s[0]
+	FMOVQ 16(R6), F28
+	WORD $0x0e217b95 // fcvtl v21.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	WORD $0x4f9112a2 // fmla v2.4s, v21.4s, v17.s[0]
+	WORD $0x4f911383 // fmla v3.4s, v28.4s, v17.s[0]
+	FMOVQ 0(R8), F30
+	WORD $0x0e217bd7 // fcvtl v23.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f9112e4 // fmla v4.4s, v23.4s, v17.s[0]
+	WORD $0x4f9113c5 // fmla v5.4s, v30.4s, v17.s[0]
+	FMOVQ 16(R8), F18
+	WORD $0x0e217a59 // fcvtl v25.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4f911326 // fmla v6.4s, v25.4s, v17.s[0]
+	WORD $0x4f911247 // fmla v7.4s, v18.4s, v17.s[0]
+	FMOVQ 0(R10), F20
+	WORD $0x0e217a9b // fcvtl v27.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f911368 // fmla v8.4s, v27.4s, v17.s[0]
+	WORD $0x4f911289 // fmla v9.4s, v20.4s, v17.s[0]
+	FMOVQ 16(R10), F22
+	WORD $0x0e217add // fcvtl v29.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	WORD $0x4f9113aa // fmla v10.4s, v29.4s, v17.s[0]
+	WORD $0x4f9112cb // fmla v11.4s, v22.4s, v17.s[0]
+	FMOVQ 0(R12), F24
+	WORD $0x0e217b1f // fcvtl v31.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	WORD $0x4f9113ec // fmla v12.4s, v31.4s, v17.s[0]
+	WORD $0x4f91130d // fmla v13.4s, v24.4s, v17.s[0]
+	FMOVQ 16(R12), F16
+	WORD $0x0e217a13 // fcvtl v19.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	WORD $0x4f91126e // fmla v14.4s, v19.4s, v17.s[0]
+	WORD $0x4f91120f // fmla v15.4s, v16.4s, v17.s[0]
+	ADD $4, R0
+	ADD $32, R6
+	ADD $32, R8
+	ADD $32, R10
+	ADD $32, R12
+	SUBS $1, R4
+	BGE label4
+label5:
+	ADD $1, R4
+	MOVD c+0(FP), R14
+	MOVD cStride+8(FP), R15
+	FSTPQ (F0, F1), 0(R14)
+	FSTPQ (F2, F3), 32(R14)
+	FSTPQ (F4, F5), 64(R14)
+	FSTPQ (F6, F7), 96(R14)
+	FSTPQ (F8, F9), 128(R14)
+	FSTPQ (F10, F11), 160(R14)
+	FSTPQ (F12, F13), 192(R14)
+	FSTPQ (F14, F15), 224(R14)
+	ADD R15<<2, R14
+	RET
+
+TEXT ·productF16x2(SB), NOSPLIT, $0-64
+	MOVD a+16(FP), R0
+	MOVD aStride+24(FP), R1
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	ADD R1<<2, R0, R2
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
+	MOVD panels+32(FP), R3
+	MOVD next+48(FP), R4
+	MOVD depth+40(FP), R5
+	MOVD nextStep+56(FP), R6
+	MOVD 0(R3), R7
+	MOVD 0(R4), R8
+	MOVD 8(R3), R9
+	MOVD 8(R4), R10
+	SUBS $4, R5
+	BLT label2
+label1:
+	CBZ R6, label3
+	PRFM 0(R8), PLDL1KEEP
+	ADD R6, R8
+	PRFM 0(R10), PLDL1KEEP
+	ADD R6, R10
+	PRFM 0(R8), PLDL1KEEP
+	ADD R6, R8
+	PRFM 0(R10), PLDL1KEEP
+	ADD R6, R10
+label3:
+	FMOVQ 0(R0), F16
+	FMOVQ 0(R2), F17
+	FMOVQ 0(R7), F18
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4f901260 // fmla v0.4s, v19.4s, v16.s[0]
+	WORD $0x4f911268 // fmla v8.4s, v19.4s, v17.s[0]
+	WORD $0x4f901241 // fmla v1.4s, v18.4s, v16.s[0]
+	WORD $0x4f911249 // fmla v9.4s, v18.4s, v17.s[0]
+	FMOVQ 16(R7), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112aa // fmla v10.4s, v21.4s, v17.s[0]
+	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
+	WORD $0x4f91128b // fmla v11.4s, v20.4s, v17.s[0]
+	FMOVQ 0(R9), F22
+	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	WORD $0x4f9012e4 // fmla v4.4s, v23.4s, v16.s[0]
+	WORD $0x4f9112ec // fmla v12.4s, v23.4s, v17.s[0]
+	WORD $0x4f9012c5 // fmla v5.4s, v22.4s, v16.s[0]
+	WORD $0x4f9112cd // fmla v13.4s, v22.4s, v17.s[0]
+	FMOVQ 16(R9), F24
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	WORD $0x4f901326 // fmla v6.4s, v25.4s, v16.s[0]
+	WORD $0x4f91132e // fmla v14.4s, v25.4s, v17.s[0]
+	WORD $0x4f901307 // fmla v7.4s, v24.4s, v16.s[0]
+	WORD $0x4f91130f // fmla v15.4s, v24.4s, v17.s[0]
+	FMOVQ 32(R7), F26
+	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	WORD $0x4fb01360 // fmla v0.4s, v27.4s, v16.s[1]
+	WORD $0x4fb11368 // fmla v8.4s, v27.4s, v17.s[1]
+	WORD $0x4fb01341 // fmla v1.4s, v26.4s, v16.s[1]
+	WORD $0x4fb11349 // fmla v9.4s, v26.4s, v17.s[1]
+	FMOVQ 48(R7), F28
+	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	WORD $0x4fb013a2 // fmla v2.4s, v29.4s, v16.s[1]
+	WORD $0x4fb113aa // fmla v10.4s, v29.4s, v17.s[1]
+	WORD $0x4fb01383 // fmla v3.4s, v28.4s, v16.s[1]
+	WORD $0x4fb1138b // fmla v11.4s, v28.4s, v17.s[1]
+	FMOVQ 32(R9), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4fb013e4 // fmla v4.4s, v31.4s, v16.s[1]
+	WORD $0x4fb113ec // fmla v12.4s, v31.4s, v17.s[1]
+	WORD $0x4fb013c5 // fmla v5.4s, v30.4s, v16.s[1]
+	WORD $0x4fb113cd // fmla v13.4s, v30.4s, v17.s[1]
+	FMOVQ 48(R9), F19
+	WORD $0x0e217a72 // fcvtl v18.4s, v19.4h
+	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
+	WORD $0x4fb01246 // fmla v6.4s, v18.4s, v16.s[1]
+	WORD $0x4fb1124e // fmla v14.4s, v18.4s, v17.s[1]
+	WORD $0x4fb01267 // fmla v7.4s, v19.4s, v16.s[1]
+	WORD $0x4fb1126f // fmla v15.4s, v19.4s, v17.s[1]
+	FMOVQ 64(R7), F21
+	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
+	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
+	WORD $0x4f901a80 // fmla v0.4s, v20.4s, v16.s[2]
+	WORD $0x4f911a88 // fmla v8.4s, v20.4s, v17.s[2]
+	WORD $0x4f901aa1 // fmla v1.4s, v21.4s, v16.s[2]
+	WORD $0x4f911aa9 // fmla v9.4s, v21.4s, v17.s[2]
+	FMOVQ 80(R7), F23
+	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
+	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
+	WORD $0x4f901ac2 // fmla v2.4s, v22.4s, v16.s[2]
+	WORD $0x4f911aca // fmla v10.4s, v22.4s, v17.s[2]
+	WORD $0x4f901ae3 // fmla v3.4s, v23.4s, v16.s[2]
+	WORD $0x4f911aeb // fmla v11.4s, v23.4s, v17.s[2]
+	FMOVQ 64(R9), F25
+	WORD $0x0e217b38 // fcvtl v24.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f901b04 // fmla v4.4s, v24.4s, v16.s[2]
+	WORD $0x4f911b0c // fmla v12.4s, v24.4s, v17.s[2]
+	WORD $0x4f901b25 // fmla v5.4s, v25.4s, v16.s[2]
+	WORD $0x4f911b2d // fmla v13.4s, v25.4s, v17.s[2]
+	FMOVQ 80(R9), F27
+	WORD $0x0e217b7a // fcvtl v26.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f901b46 // fmla v6.4s, v26.4s, v16.s[2]
+	WORD $0x4f911b4e // fmla v14.4s, v26.4s, v17.s[2]
+	WORD $0x4f901b67 // fmla v7.4s, v27.4s, v16.s[2]
+	WORD $0x4f911b6f // fmla v15.4s, v27.4s, v17.s[2]
+	FMOVQ 96(R7), F29
+	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb01b80 // fmla v0.4s, v28.4s, v16.s[3]
+	WORD $0x4fb11b88 // fmla v8.4s, v28.4s, v17.s[3]
+	WORD $0x4fb01ba1 // fmla v1.4s, v29.4s, v16.s[3]
+	WORD $0x4fb11ba9 // fmla v9.4s, v29.4s, v17.s[3]
+	FMOVQ 112(R7), F31
+	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb01bc2 // fmla v2.4s, v30.4s, v16.s[3]
+	WORD $0x4fb11bca // fmla v10.4s, v30.4s, v17.s[3]
+	WORD $0x4fb01be3 // fmla v3.4s, v31.4s, v16.s[3]
+	WORD $0x4fb11beb // fmla v11.4s, v31.4s, v17.s[3]
+	FMOVQ 96(R9), F18
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4fb01a64 // fmla v4.4s, v19.4s, v16.s[3]
+	WORD $0x4fb11a6c // fmla v12.4s, v19.4s, v17.s[3]
+	WORD $0x4fb01a45 // fmla v5.4s, v18.4s, v16.s[3]
+	WORD $0x4fb11a4d // fmla v13.4s, v18.4s, v17.s[3]
+	FMOVQ 112(R9), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4fb01aa6 // fmla v6.4s, v21.4s, v16.s[3]
+	WORD $0x4fb11aae // fmla v14.4s, v21.4s, v17.s[3]
+	WORD $0x4fb01a87 // fmla v7.4s, v20.4s, v16.s[3]
+	WORD $0x4fb11a8f // fmla v15.4s, v20.4s, v17.s[3]
+	ADD $16, R0
+	ADD $16, R2
+	ADD $128, R7
+	ADD $128, R9
+	SUBS $4, R5
+	BGE label1
+label2:
+	ADD $4, R5
+	SUBS $1, R5
+	BLT label5
+label4:
+	FMOVS 0(R0), F22
+	FMOVS 0(R2), F23
+	FMOVQ 0(R7), F24
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	WORD $0x4f961320 // fmla v0.4s, v25.4s, v22.s[0]
+	WORD $0x4f971328 // fmla v8.4s, v25.4s, v23.s[0]
+	WORD $0x4f961301 // fmla v1.4s, v24.4s, v22.s[0]
+	WORD $0x4f971309 // fmla v9.4s, v24.4s, v23.s[0]
+	FMOVQ 16(R7), F26
+	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	WORD $0x4f961362 // fmla v2.4s, v27.4s, v22.s[0]
+	WORD $0x4f97136a // fmla v10.4s, v27.4s, v23.s[0]
+	WORD $0x4f961343 // fmla v3.4s, v26.4s, v22.s[0]
+	WORD $0x4f97134b // fmla v11.4s, v26.4s, v23.s[0]
+	FMOVQ 0(R9), F28
+	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	WORD $0x4f9613a4 // fmla v4.4s, v29.4s, v22.s[0]
+	WORD $0x4f9713ac // fmla v12.4s, v29.4s, v23.s[0]
+	WORD $0x4f961385 // fmla v5.4s, v28.4s, v22.s[0]
+	WORD $0x4f97138d // fmla v13.4s, v28.4s, v23.s[0]
+	FMOVQ 16(R9), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f9613e6 // fmla v6.4s, v31.4s, v22.s[0]
+	WORD $0x4f9713ee // fmla v14.4s, v31.4s, v23.s[0]
+	WORD $0x4f9613c7 // fmla v7.4s, v30.4s, v22.s[0]
+	WORD $0x4f9713cf // fmla v15.4s, v30.4s, v23.s[0]
+	ADD $4, R0
+	ADD $4, R2
+	ADD $32, R7
+	ADD $32, R9
+	SUBS $1, R5
+	BGE label4
+label5:
+	ADD $1, R5
+	MOVD c+0(FP), R11
+	MOVD cStride+8(FP), R12
+	FSTPQ (F0, F1), 0(R11)
+	FSTPQ (F2, F3), 32(R11)
+	FSTPQ (F4, F5), 64(R11)
+	FSTPQ (F6, F7), 96(R11)
+	ADD R12<<2, R11
+	FSTPQ (F8, F9), 0(R11)
+	FSTPQ (F10, F11), 32(R11)
+	FSTPQ (F12, F13), 64(R11)
+	FSTPQ (F14, F15), 96(R11)
+	ADD R12<<2, R11
+	RET
+
+TEXT ·productF16x3(SB), NOSPLIT, $0-64
+	MOVD a+16(FP), R0
+	MOVD aStride+24(FP), R1
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	ADD R1<<2, R0, R2
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
+	ADD R1<<2, R2, R3
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	MOVD panels+32(FP), R4
+	MOVD next+48(FP), R5
+	MOVD depth+40(FP), R6
+	MOVD nextStep+56(FP), R7
+	MOVD 0(R4), R8
+	MOVD 0(R5), R9
+	MOVD 8(R4), R10
+	MOVD 8(R5), R11
+	SUBS $4, R6
+	BLT label2
+label1:
+	CBZ R7, label3
+	PRFM 0(R9), PLDL1KEEP
+	ADD R7, R9
+	PRFM 0(R11), PLDL1KEEP
+	ADD R7, R11
+	PRFM 0(R9), PLDL1KEEP
+	ADD R7, R9
+	PRFM 0(R11), PLDL1KEEP
+	ADD R7, R11
+label3:
+	FMOVQ 0(R0), F24
+	FMOVQ 0(R2), F25
+	FMOVQ 0(R3), F26
+	FMOVQ 0(R8), F27
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f981380 // fmla v0.4s, v28.4s, v24.s[0]
+	WORD $0x4f991388 // fmla v8.4s, v28.4s, v25.s[0]
+	WORD $0x4f9a1390 // fmla v16.4s, v28.4s, v26.s[0]
+	WORD $0x4f981361 // fmla v1.4s, v27.4s, v24.s[0]
+	WORD $0x4f991369 // fmla v9.4s, v27.4s, v25.s[0]
+	WORD $0x4f9a1371 // fmla v17.4s, v27.4s, v26.s[0]
+	FMOVQ 16(R8), F29
+	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
+	WORD $0x4f9913ca // fmla v10.4s, v30.4s, v25.s[0]
+	WORD $0x4f9a13d2 // fmla v18.4s, v30.4s, v26.s[0]
+	WORD $0x4f9813a3 // fmla v3.4s, v29.4s, v24.s[0]
+	WORD $0x4f9913ab // fmla v11.4s, v29.4s, v25.s[0]
+	WORD $0x4f9a13b3 // fmla v19.4s, v29.4s, v26.s[0]
+	FMOVQ 0(R10), F31
+	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4f981384 // fmla v4.4s, v28.4s, v24.s[0]
+	WORD $0x4f99138c // fmla v12.4s, v28.4s, v25.s[0]
+	WORD $0x4f9a1394 // fmla v20.4s, v28.4s, v26.s[0]
+	WORD $0x4f9813e5 // fmla v5.4s, v31.4s, v24.s[0]
+	WORD $0x4f9913ed // fmla v13.4s, v31.4s, v25.s[0]
+	WORD $0x4f9a13f5 // fmla v21.4s, v31.4s, v26.s[0]
+	FMOVQ 16(R10), F27
+	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f9813c6 // fmla v6.4s, v30.4s, v24.s[0]
+	WORD $0x4f9913ce // fmla v14.4s, v30.4s, v25.s[0]
+	WORD $0x4f9a13d6 // fmla v22.4s, v30.4s, v26.s[0]
+	WORD $0x4f981367 // fmla v7.4s, v27.4s, v24.s[0]
+	WORD $0x4f99136f // fmla v15.4s, v27.4s, v25.s[0]
+	WORD $0x4f9a1377 // fmla v23.4s, v27.4s, v26.s[0]
+	FMOVQ 32(R8), F29
+	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb81380 // fmla v0.4s, v28.4s, v24.s[1]
+	WORD $0x4fb91388 // fmla v8.4s, v28.4s, v25.s[1]
+	WORD $0x4fba1390 // fmla v16.4s, v28.4s, v26.s[1]
+	WORD $0x4fb813a1 // fmla v1.4s, v29.4s, v24.s[1]
+	WORD $0x4fb913a9 // fmla v9.4s, v29.4s, v25.s[1]
+	WORD $0x4fba13b1 // fmla v17.4s, v29.4s, v26.s[1]
+	FMOVQ 48(R8), F31
+	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb813c2 // fmla v2.4s, v30.4s, v24.s[1]
+	WORD $0x4fb913ca // fmla v10.4s, v30.4s, v25.s[1]
+	WORD $0x4fba13d2 // fmla v18.4s, v30.4s, v26.s[1]
+	WORD $0x4fb813e3 // fmla v3.4s, v31.4s, v24.s[1]
+	WORD $0x4fb913eb // fmla v11.4s, v31.4s, v25.s[1]
+	WORD $0x4fba13f3 // fmla v19.4s, v31.4s, v26.s[1]
+	FMOVQ 32(R10), F27
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4fb81384 // fmla v4.4s, v28.4s, v24.s[1]
+	WORD $0x4fb9138c // fmla v12.4s, v28.4s, v25.s[1]
+	WORD $0x4fba1394 // fmla v20.4s, v28.4s, v26.s[1]
+	WORD $0x4fb81365 // fmla v5.4s, v27.4s, v24.s[1]
+	WORD $0x4fb9136d // fmla v13.4s, v27.4s, v25.s[1]
+	WORD $0x4fba1375 // fmla v21.4s, v27.4s, v26.s[1]
+	FMOVQ 48(R10), F29
+	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb813c6 // fmla v6.4s, v30.4s, v24.s[1]
+	WORD $0x4fb913ce // fmla v14.4s, v30.4s, v25.s[1]
+	WORD $0x4fba13d6 // fmla v22.4s, v30.4s, v26.s[1]
+	WORD $0x4fb813a7 // fmla v7.4s, v29.4s, v24.s[1]
+	WORD $0x4fb913af // fmla v15.4s, v29.4s, v25.s[1]
+	WORD $0x4fba13b7 // fmla v23.4s, v29.4s, v26.s[1]
+	FMOVQ 64(R8), F31
+	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4f981b80 // fmla v0.4s, v28.4s, v24.s[2]
+	WORD $0x4f991b88 // fmla v8.4s, v28.4s, v25.s[2]
+	WORD $0x4f9a1b90 // fmla v16.4s, v28.4s, v26.s[2]
+	WORD $0x4f981be1 // fmla v1.4s, v31.4s, v24.s[2]
+	WORD $0x4f991be9 // fmla v9.4s, v31.4s, v25.s[2]
+	WORD $0x4f9a1bf1 // fmla v17.4s, v31.4s, v26.s[2]
+	FMOVQ 80(R8), F27
+	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f981bc2 // fmla v2.4s, v30.4s, v24.s[2]
+	WORD $0x4f991bca // fmla v10.4s, v30.4s, v25.s[2]
+	WORD $0x4f9a1bd2 // fmla v18.4s, v30.4s, v26.s[2]
+	WORD $0x4f981b63 // fmla v3.4s, v27.4s, v24.s[2]
+	WORD $0x4f991b6b // fmla v11.4s, v27.4s, v25.s[2]
+	WORD $0x4f9a1b73 // fmla v19.4s, v27.4s, v26.s[2]
+	FMOVQ 64(R10), F29
+	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4f981b84 // fmla v4.4s, v28.4s, v24.s[2]
+	WORD $0x4f991b8c // fmla v12.4s, v28.4s, v25.s[2]
+	WORD $0x4f9a1b94 // fmla v20.4s, v28.4s, v26.s[2]
+	WORD $0x4f981ba5 // fmla v5.4s, v29.4s, v24.s[2]
+	WORD $0x4f991bad // fmla v13.4s, v29.4s, v25.s[2]
+	WORD $0x4f9a1bb5 // fmla v21.4s, v29.4s, v26.s[2]
+	FMOVQ 80(R10), F31
+	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4f981bc6 // fmla v6.4s, v30.4s, v24.s[2]
+	WORD $0x4f991bce // fmla v14.4s, v30.4s, v25.s[2]
+	WORD $0x4f9a1bd6 // fmla v22.4s, v30.4s, v26.s[2]
+	WORD $0x4f981be7 // fmla v7.4s, v31.4s, v24.s[2]
+	WORD $0x4f991bef // fmla v15.4s, v31.4s, v25.s[2]
+	WORD $0x4f9a1bf7 // fmla v23.4s, v31.4s, v26.s[2]
+	FMOVQ 96(R8), F27
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4fb81b80 // fmla v0.4s, v28.4s, v24.s[3]
+	WORD $0x4fb91b88 // fmla v8.4s, v28.4s, v25.s[3]
+	WORD $0x4fba1b90 // fmla v16.4s, v28.4s, v26.s[3]
+	WORD $0x4fb81b61 // fmla v1.4s, v27.4s, v24.s[3]
+	WORD $0x4fb91b69 // fmla v9.4s, v27.4s, v25.s[3]
+	WORD $0x4fba1b71 // fmla v17.4s, v27.4s, v26.s[3]
+	FMOVQ 112(R8), F29
+	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb81bc2 // fmla v2.4s, v30.4s, v24.s[3]
+	WORD $0x4fb91bca // fmla v10.4s, v30.4s, v25.s[3]
+	WORD $0x4fba1bd2 // fmla v18.4s, v30.4s, v26.s[3]
+	WORD $0x4fb81ba3 // fmla v3.4s, v29.4s, v24.s[3]
+	WORD $0x4fb91bab // fmla v11.4s, v29.4s, v25.s[3]
+	WORD $0x4fba1bb3 // fmla v19.4s, v29.4s, v26.s[3]
+	FMOVQ 96(R10), F31
+	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb81b84 // fmla v4.4s, v28.4s, v24.s[3]
+	WORD $0x4fb91b8c // fmla v12.4s, v28.4s, v25.s[3]
+	WORD $0x4fba1b94 // fmla v20.4s, v28.4s, v26.s[3]
+	WORD $0x4fb81be5 // fmla v5.4s, v31.4s, v24.s[3]
+	WORD $0x4fb91bed // fmla v13.4s, v31.4s, v25.s[3]
+	WORD $0x4fba1bf5 // fmla v21.4s, v31.4s, v26.s[3]
+	FMOVQ 112(R10), F27
+	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4fb81bc6 // fmla v6.4s, v30.4s, v24.s[3]
+	WORD $0x4fb91bce // fmla v14.4s, v30.4s, v25.s[3]
+	WORD $0x4fba1bd6 // fmla v22.4s, v30.4s, v26.s[3]
+	WORD $0x4fb81b67 // fmla v7.4s, v27.4s, v24.s[3]
+	WORD $0x4fb91b6f // fmla v15.4s, v27.4s, v25.s[3]
+	WORD $0x4fba1b77 // fmla v23.4s, v27.4s, v26.s[3]
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $128, R8
+	ADD $128, R10
+	SUBS $4, R6
+	BGE label1
+label2:
+	ADD $4, R6
+	SUBS $1, R6
+	BLT label5
+label4:
+	FMOVS 0(R0), F29
+	FMOVS 0(R2), F28
+	FMOVS 0(R3), F31
+	FMOVQ 0(R8), F30
+	WORD $0x0e217bdb // fcvtl v27.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f9d1360 // fmla v0.4s, v27.4s, v29.s[0]
+	WORD $0x4f9c1368 // fmla v8.4s, v27.4s, v28.s[0]
+	WORD $0x4f9f1370 // fmla v16.4s, v27.4s, v31.s[0]
+	WORD $0x4f9d13c1 // fmla v1.4s, v30.4s, v29.s[0]
+	WORD $0x4f9c13c9 // fmla v9.4s, v30.4s, v28.s[0]
+	WORD $0x4f9f13d1 // fmla v17.4s, v30.4s, v31.s[0]
+	FMOVQ 16(R8), F24
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	WORD $0x4f9d1322 // fmla v2.4s, v25.4s, v29.s[0]
+	WORD $0x4f9c132a // fmla v10.4s, v25.4s, v28.s[0]
+	WORD $0x4f9f1332 // fmla v18.4s, v25.4s, v31.s[0]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9c130b // fmla v11.4s, v24.4s, v28.s[0]
+	WORD $0x4f9f1313 // fmla v19.4s, v24.4s, v31.s[0]
+	FMOVQ 0(R10), F26
+	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	WORD $0x4f9d1364 // fmla v4.4s, v27.4s, v29.s[0]
+	WORD $0x4f9c136c // fmla v12.4s, v27.4s, v28.s[0]
+	WORD $0x4f9f1374 // fmla v20.4s, v27.4s, v31.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0x4f9c134d // fmla v13.4s, v26.4s, v28.s[0]
+	WORD $0x4f9f1355 // fmla v21.4s, v26.4s, v31.s[0]
+	FMOVQ 16(R10), F30
+	WORD $0x0e217bd9 // fcvtl v25.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f9d1326 // fmla v6.4s, v25.4s, v29.s[0]
+	WORD $0x4f9c132e // fmla v14.4s, v25.4s, v28.s[0]
+	WORD $0x4f9f1336 // fmla v22.4s, v25.4s, v31.s[0]
+	WORD $0x4f9d13c7 // fmla v7.4s, v30.4s, v29.s[0]
+	WORD $0x4f9c13cf // fmla v15.4s, v30.4s, v28.s[0]
+	WORD $0x4f9f13d7 // fmla v23.4s, v30.4s, v31.s[0]
+	ADD $4, R0
+	ADD $4, R2
+	ADD $4, R3
+	ADD $32, R8
+	ADD $32, R10
+	SUBS $1, R6
+	BGE label4
+label5:
+	ADD $1, R6
+	MOVD c+0(FP), R12
+	MOVD cStride+8(FP), R13
+	FSTPQ (F0, F1), 0(R12)
+	FSTPQ (F2, F3), 32(R12)
+	FSTPQ (F4, F5), 64(R12)
+	FSTPQ (F6, F7), 96(R12)
+	ADD R13<<2, R12
+	FSTPQ (F8, F9), 0(R12)
+	FSTPQ (F10, F11), 32(R12)
+	FSTPQ (F12, F13), 64(R12)
+	FSTPQ (F14, F15), 96(R12)
+	ADD R13<<2, R12
+	FSTPQ (F16, F17), 0(R12)
+	FSTPQ (F18, F19), 32(R12)
+	FSTPQ (F20, F21), 64(R12)
+	FSTPQ (F22, F23), 96(R12)
+	ADD R13<<2, R12
+	RET
+
+TEXT ·productF16x4(SB), NOSPLIT, $0-64
+	MOVD a+16(FP), R0
+	MOVD aStride+24(FP), R1
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	ADD R1<<2, R0, R2
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	ADD R1<<2, R2, R3
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	ADD R1<<2, R3, R4
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
+	MOVD panels+32(FP), R5
+	MOVD next+48(FP), R6
+	MOVD depth+40(FP), R7
+	MOVD nextStep+56(FP), R8
+	MOVD 0(R5), R9
+	MOVD 0(R6), R10
+	SUBS $4, R7
+	BLT label2
+label1:
+	CBZ R8, label3
+	PRFM 0(R10), PLDL2KEEP
+	ADD R8, R10
+	PRFM 0(R10), PLDL2KEEP
+	ADD R8, R10
+label3:
+	FMOVQ 0(R0), F16
+	FMOVQ 0(R2), F17
+	FMOVQ 0(R3), F18
+	FMOVQ 0(R4), F19
+	FMOVQ 0(R9), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112a4 // fmla v4.4s, v21.4s, v17.s[0]
+	WORD $0x4f9212a8 // fmla v8.4s, v21.4s, v18.s[0]
+	WORD $0x4f9312ac // fmla v12.4s, v21.4s, v19.s[0]
+	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
+	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
+	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
+	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
+	FMOVQ 16(R9), F22
+	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	WORD $0x4f9012e2 // fmla v2.4s, v23.4s, v16.s[0]
+	WORD $0x4f9112e6 // fmla v6.4s, v23.4s, v17.s[0]
+	WORD $0x4f9212ea // fmla v10.4s, v23.4s, v18.s[0]
+	WORD $0x4f9312ee // fmla v14.4s, v23.4s, v19.s[0]
+	WORD $0x4f9012c3 // fmla v3.4s, v22.4s, v16.s[0]
+	WORD $0x4f9112c7 // fmla v7.4s, v22.4s, v17.s[0]
+	WORD $0x4f9212cb // fmla v11.4s, v22.4s, v18.s[0]
+	WORD $0x4f9312cf // fmla v15.4s, v22.4s, v19.s[0]
+	FMOVQ 32(R9), F24
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	WORD $0x4fb01320 // fmla v0.4s, v25.4s, v16.s[1]
+	WORD $0x4fb11324 // fmla v4.4s, v25.4s, v17.s[1]
+	WORD $0x4fb21328 // fmla v8.4s, v25.4s, v18.s[1]
+	WORD $0x4fb3132c // fmla v12.4s, v25.4s, v19.s[1]
+	WORD $0x4fb01301 // fmla v1.4s, v24.4s, v16.s[1]
+	WORD $0x4fb11305 // fmla v5.4s, v24.4s, v17.s[1]
+	WORD $0x4fb21309 // fmla v9.4s, v24.4s, v18.s[1]
+	WORD $0x4fb3130d // fmla v13.4s, v24.4s, v19.s[1]
+	FMOVQ 48(R9), F26
+	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	WORD $0x4fb01362 // fmla v2.4s, v27.4s, v16.s[1]
+	WORD $0x4fb11366 // fmla v6.4s, v27.4s, v17.s[1]
+	WORD $0x4fb2136a // fmla v10.4s, v27.4s, v18.s[1]
+	WORD $0x4fb3136e // fmla v14.4s, v27.4s, v19.s[1]
+	WORD $0x4fb01343 // fmla v3.4s, v26.4s, v16.s[1]
+	WORD $0x4fb11347 // fmla v7.4s, v26.4s, v17.s[1]
+	WORD $0x4fb2134b // fmla v11.4s, v26.4s, v18.s[1]
+	WORD $0x4fb3134f // fmla v15.4s, v26.4s, v19.s[1]
+	FMOVQ 64(R9), F28
+	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	WORD $0x4f901ba0 // fmla v0.4s, v29.4s, v16.s[2]
+	WORD $0x4f911ba4 // fmla v4.4s, v29.4s, v17.s[2]
+	WORD $0x4f921ba8 // fmla v8.4s, v29.4s, v18.s[2]
+	WORD $0x4f931bac // fmla v12.4s, v29.4s, v19.s[2]
+	WORD $0x4f901b81 // fmla v1.4s, v28.4s, v16.s[2]
+	WORD $0x4f911b85 // fmla v5.4s, v28.4s, v17.s[2]
+	WORD $0x4f921b89 // fmla v9.4s, v28.4s, v18.s[2]
+	WORD $0x4f931b8d // fmla v13.4s, v28.4s, v19.s[2]
+	FMOVQ 80(R9), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f901be2 // fmla v2.4s, v31.4s, v16.s[2]
+	WORD $0x4f911be6 // fmla v6.4s, v31.4s, v17.s[2]
+	WORD $0x4f921bea // fmla v10.4s, v31.4s, v18.s[2]
+	WORD $0x4f931bee // fmla v14.4s, v31.4s, v19.s[2]
+	WORD $0x4f901bc3 // fmla v3.4s, v30.4s, v16.s[2]
+	WORD $0x4f911bc7 // fmla v7.4s, v30.4s, v17.s[2]
+	WORD $0x4f921bcb // fmla v11.4s, v30.4s, v18.s[2]
+	WORD $0x4f931bcf // fmla v15.4s, v30.4s, v19.s[2]
+	FMOVQ 96(R9), F21
+	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
+	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
+	WORD $0x4fb01a80 // fmla v0.4s, v20.4s, v16.s[3]
+	WORD $0x4fb11a84 // fmla v4.4s, v20.4s, v17.s[3]
+	WORD $0x4fb21a88 // fmla v8.4s, v20.4s, v18.s[3]
+	WORD $0x4fb31a8c // fmla v12.4s, v20.4s, v19.s[3]
+	WORD $0x4fb01aa1 // fmla v1.4s, v21.4s, v16.s[3]
+	WORD $0x4fb11aa5 // fmla v5.4s, v21.4s, v17.s[3]
+	WORD $0x4fb21aa9 // fmla v9.4s, v21.4s, v18.s[3]
+	WORD $0x4fb31aad // fmla v13.4s, v21.4s, v19.s[3]
+	FMOVQ 112(R9), F23
+	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
+	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
+	WORD $0x4fb01ac2 // fmla v2.4s, v22.4s, v16.s[3]
+	WORD $0x4fb11ac6 // fmla v6.4s, v22.4s, v17.s[3]
+	WORD $0x4fb21aca // fmla v10.4s, v22.4s, v18.s[3]
+	WORD $0x4fb31ace // fmla v14.4s, v22.4s, v19.s[3]
+	WORD $0x4fb01ae3 // fmla v3.4s, v23.4s, v16.s[3]
+	WORD $0x4fb11ae7 // fmla v7.4s, v23.4s, v17.s[3]
+	WORD $0x4fb21aeb // fmla v11.4s, v23.4s, v18.s[3]
+	WORD $0x4fb31aef // fmla v15.4s, v23.4s, v19.s[3]
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $128, R9
+	SUBS $4, R7
+	BGE label1
+label2:
+	ADD $4, R7
+	SUBS $1, R7
+	BLT label5
+label4:
+	FMOVS 0(R0), F25
+	FMOVS 0(R2), F24
+	FMOVS 0(R3), F27
+	FMOVS 0(R4), F26
+	FMOVQ 0(R9), F29
+	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4f991380 // fmla v0.4s, v28.4s, v25.s[0]
+	WORD $0x4f981384 // fmla v4.4s, v28.4s, v24.s[0]
+	WORD $0x4f9b1388 // fmla v8.4s, v28.4s, v27.s[0]
+	WORD $0x4f9a138c // fmla v12.4s, v28.4s, v26.s[0]
+	WORD $0x4f9913a1 // fmla v1.4s, v29.4s, v25.s[0]
+	WORD $0x4f9813a5 // fmla v5.4s, v29.4s, v24.s[0]
+	WORD $0x4f9b13a9 // fmla v9.4s, v29.4s, v27.s[0]
+	WORD $0x4f9a13ad // fmla v13.4s, v29.4s, v26.s[0]
+	FMOVQ 16(R9), F31
+	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4f9913c2 // fmla v2.4s, v30.4s, v25.s[0]
+	WORD $0x4f9813c6 // fmla v6.4s, v30.4s, v24.s[0]
+	WORD $0x4f9b13ca // fmla v10.4s, v30.4s, v27.s[0]
+	WORD $0x4f9a13ce // fmla v14.4s, v30.4s, v26.s[0]
+	WORD $0x4f9913e3 // fmla v3.4s, v31.4s, v25.s[0]
+	WORD $0x4f9813e7 // fmla v7.4s, v31.4s, v24.s[0]
+	WORD $0x4f9b13eb // fmla v11.4s, v31.4s, v27.s[0]
+	WORD $0x4f9a13ef // fmla v15.4s, v31.4s, v26.s[0]
+	ADD $4, R0
+	ADD $4, R2
+	ADD $4, R3
+	ADD $4, R4
+	ADD $32, R9
+	SUBS $1, R7
+	BGE label4
+label5:
+	ADD $1, R7
+	MOVD c+0(FP), R11
+	MOVD cStride+8(FP), R12
+	FSTPQ (F0, F1), 0(R11)
+	FSTPQ (F2, F3), 32(R11)
+	ADD R12<<2, R11
+	FSTPQ (F4, F5), 0(R11)
+	FSTPQ (F6, F7), 32(R11)
+	ADD R12<<2, R11
+	FSTPQ (F8, F9), 0(R11)
+	FSTPQ (F10, F11), 32(R11)
+	ADD R12<<2, R11
+	FSTPQ (F12, F13), 0(R11)
+	FSTPQ (F14, F15), 32(R11)
+	ADD R12<<2, R11
+	RET
+
+TEXT ·productF16x5(SB), NOSPLIT, $0-64
+	MOVD a+16(FP), R0
+	MOVD aStride+24(FP), R1
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	ADD R1<<2, R0, R2
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	ADD R1<<2, R2, R3
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	ADD R1<<2, R3, R4
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
+	ADD R1<<2, R4, R5
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	MOVD panels+32(FP), R6
+	MOVD next+48(FP), R7
+	MOVD depth+40(FP), R8
+	MOVD nextStep+56(FP), R9
+	MOVD 0(R6), R10
+	MOVD 0(R7), R11
+	SUBS $4, R8
+	BLT label2
+label1:
+	CBZ R9, label3
+	PRFM 0(R11), PLDL2KEEP
+	ADD R9, R11
+	PRFM 0(R11), PLDL2KEEP
+	ADD R9, R11
+label3:
+	FMOVQ 0(R0), F20
+	FMOVQ 0(R2), F21
+	FMOVQ 0(R3), F22
+	FMOVQ 0(R4), F23
+	FMOVQ 0(R5), F24
+	FMOVQ 0(R10), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f941340 // fmla v0.4s, v26.4s, v20.s[0]
+	WORD $0x4f951344 // fmla v4.4s, v26.4s, v21.s[0]
+	WORD $0x4f961348 // fmla v8.4s, v26.4s, v22.s[0]
+	WORD $0x4f97134c // fmla v12.4s, v26.4s, v23.s[0]
+	WORD $0x4f981350 // fmla v16.4s, v26.4s, v24.s[0]
+	WORD $0x4f941321 // fmla v1.4s, v25.4s, v20.s[0]
+	WORD $0x4f951325 // fmla v5.4s, v25.4s, v21.s[0]
+	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
+	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
+	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
+	FMOVQ 16(R10), F27
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f941382 // fmla v2.4s, v28.4s, v20.s[0]
+	WORD $0x4f951386 // fmla v6.4s, v28.4s, v21.s[0]
+	WORD $0x4f96138a // fmla v10.4s, v28.4s, v22.s[0]
+	WORD $0x4f97138e // fmla v14.4s, v28.4s, v23.s[0]
+	WORD $0x4f981392 // fmla v18.4s, v28.4s, v24.s[0]
+	WORD $0x4f941363 // fmla v3.4s, v27.4s, v20.s[0]
+	WORD $0x4f951367 // fmla v7.4s, v27.4s, v21.s[0]
+	WORD $0x4f96136b // fmla v11.4s, v27.4s, v22.s[0]
+	WORD $0x4f97136f // fmla v15.4s, v27.4s, v23.s[0]
+	WORD $0x4f981373 // fmla v19.4s, v27.4s, v24.s[0]
+	FMOVQ 32(R10), F29
+	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb413c0 // fmla v0.4s, v30.4s, v20.s[1]
+	WORD $0x4fb513c4 // fmla v4.4s, v30.4s, v21.s[1]
+	WORD $0x4fb613c8 // fmla v8.4s, v30.4s, v22.s[1]
+	WORD $0x4fb713cc // fmla v12.4s, v30.4s, v23.s[1]
+	WORD $0x4fb813d0 // fmla v16.4s, v30.4s, v24.s[1]
+	WORD $0x4fb413a1 // fmla v1.4s, v29.4s, v20.s[1]
+	WORD $0x4fb513a5 // fmla v5.4s, v29.4s, v21.s[1]
+	WORD $0x4fb613a9 // fmla v9.4s, v29.4s, v22.s[1]
+	WORD $0x4fb713ad // fmla v13.4s, v29.4s, v23.s[1]
+	WORD $0x4fb813b1 // fmla v17.4s, v29.4s, v24.s[1]
+	FMOVQ 48(R10), F31
+	WORD $0x0e217bfa // fcvtl v26.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb41342 // fmla v2.4s, v26.4s, v20.s[1]
+	WORD $0x4fb51346 // fmla v6.4s, v26.4s, v21.s[1]
+	WORD $0x4fb6134a // fmla v10.4s, v26.4s, v22.s[1]
+	WORD $0x4fb7134e // fmla v14.4s, v26.4s, v23.s[1]
+	WORD $0x4fb81352 // fmla v18.4s, v26.4s, v24.s[1]
+	WORD $0x4fb413e3 // fmla v3.4s, v31.4s, v20.s[1]
+	WORD $0x4fb513e7 // fmla v7.4s, v31.4s, v21.s[1]
+	WORD $0x4fb613eb // fmla v11.4s, v31.4s, v22.s[1]
+	WORD $0x4fb713ef // fmla v15.4s, v31.4s, v23.s[1]
+	WORD $0x4fb813f3 // fmla v19.4s, v31.4s, v24.s[1]
+	FMOVQ 64(R10), F25
+	WORD $0x0e217b3c // fcvtl v28.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f941b80 // fmla v0.4s, v28.4s, v20.s[2]
+	WORD $0x4f951b84 // fmla v4.4s, v28.4s, v21.s[2]
+	WORD $0x4f961b88 // fmla v8.4s, v28.4s, v22.s[2]
+	WORD $0x4f971b8c // fmla v12.4s, v28.4s, v23.s[2]
+	WORD $0x4f981b90 // fmla v16.4s, v28.4s, v24.s[2]
+	WORD $0x4f941b21 // fmla v1.4s, v25.4s, v20.s[2]
+	WORD $0x4f951b25 // fmla v5.4s, v25.4s, v21.s[2]
+	WORD $0x4f961b29 // fmla v9.4s, v25.4s, v22.s[2]
+	WORD $0x4f971b2d // fmla v13.4s, v25.4s, v23.s[2]
+	WORD $0x4f981b31 // fmla v17.4s, v25.4s, v24.s[2]
+	FMOVQ 80(R10), F27
+	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f941bc2 // fmla v2.4s, v30.4s, v20.s[2]
+	WORD $0x4f951bc6 // fmla v6.4s, v30.4s, v21.s[2]
+	WORD $0x4f961bca // fmla v10.4s, v30.4s, v22.s[2]
+	WORD $0x4f971bce // fmla v14.4s, v30.4s, v23.s[2]
+	WORD $0x4f981bd2 // fmla v18.4s, v30.4s, v24.s[2]
+	WORD $0x4f941b63 // fmla v3.4s, v27.4s, v20.s[2]
+	WORD $0x4f951b67 // fmla v7.4s, v27.4s, v21.s[2]
+	WORD $0x4f961b6b // fmla v11.4s, v27.4s, v22.s[2]
+	WORD $0x4f971b6f // fmla v15.4s, v27.4s, v23.s[2]
+	WORD $0x4f981b73 // fmla v19.4s, v27.4s, v24.s[2]
+	FMOVQ 96(R10), F29
+	WORD $0x0e217bba // fcvtl v26.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb41b40 // fmla v0.4s, v26.4s, v20.s[3]
+	WORD $0x4fb51b44 // fmla v4.4s, v26.4s, v21.s[3]
+	WORD $0x4fb61b48 // fmla v8.4s, v26.4s, v22.s[3]
+	WORD $0x4fb71b4c // fmla v12.4s, v26.4s, v23.s[3]
+	WORD $0x4fb81b50 // fmla v16.4s, v26.4s, v24.s[3]
+	WORD $0x4fb41ba1 // fmla v1.4s, v29.4s, v20.s[3]
+	WORD $0x4fb51ba5 // fmla v5.4s, v29.4s, v21.s[3]
+	WORD $0x4fb61ba9 // fmla v9.4s, v29.4s, v22.s[3]
+	WORD $0x4fb71bad // fmla v13.4s, v29.4s, v23.s[3]
+	WORD $0x4fb81bb1 // fmla v17.4s, v29.4s, v24.s[3]
+	FMOVQ 112(R10), F31
+	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb41b82 // fmla v2.4s, v28.4s, v20.s[3]
+	WORD $0x4fb51b86 // fmla v6.4s, v28.4s, v21.s[3]
+	WORD $0x4fb61b8a // fmla v10.4s, v28.4s, v22.s[3]
+	WORD $0x4fb71b8e // fmla v14.4s, v28.4s, v23.s[3]
+	WORD $0x4fb81b92 // fmla v18.4s, v28.4s, v24.s[3]
+	WORD $0x4fb41be3 // fmla v3.4s, v31.4s, v20.s[3]
+	WORD $0x4fb51be7 // fmla v7.4s, v31.4s, v21.s[3]
+	WORD $0x4fb61beb // fmla v11.4s, v31.4s, v22.s[3]
+	WORD $0x4fb71bef // fmla v15.4s, v31.4s, v23.s[3]
+	WORD $0x4fb81bf3 // fmla v19.4s, v31.4s, v24.s[3]
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $128, R10
+	SUBS $4, R8
+	BGE label1
+label2:
+	ADD $4, R8
+	SUBS $1, R8
+	BLT label5
+label4:
+	FMOVS 0(R0), F25
+	FMOVS 0(R2), F30
+	FMOVS 0(R3), F27
+	FMOVS 0(R4), F26
+	FMOVS 0(R5), F29
+	FMOVQ 0(R10), F28
+	WORD $0x0e217b9f // fcvtl v31.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	WORD $0x4f9913e0 // fmla v0.4s, v31.4s, v25.s[0]
+	WORD $0x4f9e13e4 // fmla v4.4s, v31.4s, v30.s[0]
+	WORD $0x4f9b13e8 // fmla v8.4s, v31.4s, v27.s[0]
+	WORD $0x4f9a13ec // fmla v12.4s, v31.4s, v26.s[0]
+	WORD $0x4f9d13f0 // fmla v16.4s, v31.4s, v29.s[0]
+	WORD $0x4f991381 // fmla v1.4s, v28.4s, v25.s[0]
+	WORD $0x4f9e1385 // fmla v5.4s, v28.4s, v30.s[0]
+	WORD $0x4f9b1389 // fmla v9.4s, v28.4s, v27.s[0]
+	WORD $0x4f9a138d // fmla v13.4s, v28.4s, v26.s[0]
+	WORD $0x4f9d1391 // fmla v17.4s, v28.4s, v29.s[0]
+	FMOVQ 16(R10), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f9912a2 // fmla v2.4s, v21.4s, v25.s[0]
+	WORD $0x4f9e12a6 // fmla v6.4s, v21.4s, v30.s[0]
+	WORD $0x4f9b12aa // fmla v10.4s, v21.4s, v27.s[0]
+	WORD $0x4f9a12ae // fmla v14.4s, v21.4s, v26.s[0]
+	WORD $0x4f9d12b2 // fmla v18.4s, v21.4s, v29.s[0]
+	WORD $0x4f991283 // fmla v3.4s, v20.4s, v25.s[0]
+	WORD $0x4f9e1287 // fmla v7.4s, v20.4s, v30.s[0]
+	WORD $0x4f9b128b // fmla v11.4s, v20.4s, v27.s[0]
+	WORD $0x4f9a128f // fmla v15.4s, v20.4s, v26.s[0]
+	WORD $0x4f9d1293 // fmla v19.4s, v20.4s, v29.s[0]
+	ADD $4, R0
+	ADD $4, R2
+	ADD $4, R3
+	ADD $4, R4
+	ADD $4, R5
+	ADD $32, R10
+	SUBS $1, R8
+	BGE label4
+label5:
+	ADD $1, R8
+	MOVD c+0(FP), R12
+	MOVD cStride+8(FP), R13
+	FSTPQ (F0, F1), 0(R12)
+	FSTPQ (F2, F3), 32(R12)
+	ADD R13<<2, R12
+	FSTPQ (F4, F5), 0(R12)
+	FSTPQ (F6, F7), 32(R12)
+	ADD R13<<2, R12
+	FSTPQ (F8, F9), 0(R12)
+	FSTPQ (F10, F11), 32(R12)
+	ADD R13<<2, R12
+	FSTPQ (F12, F13), 0(R12)
+	FSTPQ (F14, F15), 32(R12)
+	ADD R13<<2, R12
+	FSTPQ (F16, F17), 0(R12)
+	FSTPQ (F18, F19), 32(R12)
+	ADD R13<<2, R12
+	RET
+
 TEXT ·productF16x6(SB), NOSPLIT, $0-64
 	MOVD a+16(FP), R0
 	MOVD aStride+24(FP), R1
@@ -5683,6 +3026,1044 @@ label5:
 	ADD R14<<2, R13
 	RET
 
+TEXT ·productF32x1(SB), NOSPLIT, $0-64
+	MOVD a+16(FP), R0
+	MOVD aStride+24(FP), R1
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
+	MOVD panels+32(FP), R2
+	MOVD next+48(FP), R3
+	MOVD depth+40(FP), R4
+	MOVD nextStep+56(FP), R5
+	MOVD 0(R2), R6
+	MOVD 0(R3), R7
+	MOVD 8(R2), R8
+	MOVD 8(R3), R9
+	MOVD 16(R2), R10
+	MOVD 16(R3), R11
+	MOVD 24(R2), R12
+	MOVD 24(R3), R13
+	SUBS $4, R4
+	BLT label2
+label1:
+	CBZ R5, label3
+	PRFM 0(R7), PLDL1KEEP
+	ADD R5, R7
+	PRFM 0(R9), PLDL1KEEP
+	ADD R5, R9
+	PRFM 0(R11), PLDL1KEEP
+	ADD R5, R11
+	PRFM 0(R13), PLDL1KEEP
+	ADD R5, R13
+	PRFM 0(R7), PLDL1KEEP
+	ADD R5, R7
+	PRFM 0(R9), PLDL1KEEP
+	ADD R5, R9
+	PRFM 0(R11), PLDL1KEEP
+	ADD R5, R11
+	PRFM 0(R13), PLDL1KEEP
+	ADD R5, R13
+	PRFM 0(R7), PLDL1KEEP
+	ADD R5, R7
+	PRFM 0(R9), PLDL1KEEP
+	ADD R5, R9
+	PRFM 0(R11), PLDL1KEEP
+	ADD R5, R11
+	PRFM 0(R13), PLDL1KEEP
+	ADD R5, R13
+	PRFM 0(R7), PLDL1KEEP
+	ADD R5, R7
+	PRFM 0(R9), PLDL1KEEP
+	ADD R5, R9
+	PRFM 0(R11), PLDL1KEEP
+	ADD R5, R11
+	PRFM 0(R13), PLDL1KEEP
+	ADD R5, R13
+label3:
+	FMOVQ 0(R0), F16
+	FLDPQ 0(R6), (F17, F18)
+	WORD $0x4f901220 // fmla v0.4s, v17.4s, v16.s[0]
+	WORD $0x4f901241 // fmla v1.4s, v18.4s, v16.s[0]
+	FLDPQ 32(R6), (F19, F20)
+	WORD $0x4f901262 // fmla v2.4s, v19.4s, v16.s[0]
+	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
+	FLDPQ 0(R8), (F21, F22)
+	WORD $0x4f9012a4 // fmla v4.4s, v21.4s, v16.s[0]
+	WORD $0x4f9012c5 // fmla v5.4s, v22.4s, v16.s[0]
+	FLDPQ 32(R8), (F23, F24)
+	WORD $0x4f9012e6 // fmla v6.4s, v23.4s, v16.s[0]
+	WORD $0x4f901307 // fmla v7.4s, v24.4s, v16.s[0]
+	FLDPQ 0(R10), (F25, F26)
+	WORD $0x4f901328 // fmla v8.4s, v25.4s, v16.s[0]
+	WORD $0x4f901349 // fmla v9.4s, v26.4s, v16.s[0]
+	FLDPQ 32(R10), (F27, F28)
+	WORD $0x4f90136a // fmla v10.4s, v27.4s, v16.s[0]
+	WORD $0x4f90138b // fmla v11.4s, v28.4s, v16.s[0]
+	FLDPQ 0(R12), (F29, F30)
+	WORD $0x4f9013ac // fmla v12.4s, v29.4s, v16.s[0]
+	WORD $0x4f9013cd // fmla v13.4s, v30.4s, v16.s[0]
+	FLDPQ 32(R12), (F31, F17)
+	WORD $0x4f9013ee // fmla v14.4s, v31.4s, v16.s[0]
+	WORD $0x4f90122f // fmla v15.4s, v17.4s, v16.s[0]
+	FLDPQ 64(R6), (F18, F19)
+	WORD $0x4fb01240 // fmla v0.4s, v18.4s, v16.s[1]
+	WORD $0x4fb01261 // fmla v1.4s, v19.4s, v16.s[1]
+	FLDPQ 96(R6), (F20, F21)
+	WORD $0x4fb01282 // fmla v2.4s, v20.4s, v16.s[1]
+	WORD $0x4fb012a3 // fmla v3.4s, v21.4s, v16.s[1]
+	FLDPQ 64(R8), (F22, F23)
+	WORD $0x4fb012c4 // fmla v4.4s, v22.4s, v16.s[1]
+	WORD $0x4fb012e5 // fmla v5.4s, v23.4s, v16.s[1]
+	FLDPQ 96(R8), (F24, F25)
+	WORD $0x4fb01306 // fmla v6.4s, v24.4s, v16.s[1]
+	WORD $0x4fb01327 // fmla v7.4s, v25.4s, v16.s[1]
+	FLDPQ 64(R10), (F26, F27)
+	WORD $0x4fb01348 // fmla v8.4s, v26.4s, v16.s[1]
+	WORD $0x4fb01369 // fmla v9.4s, v27.4s, v16.s[1]
+	FLDPQ 96(R10), (F28, F29)
+	WORD $0x4fb0138a // fmla v10.4s, v28.4s, v16.s[1]
+	WORD $0x4fb013ab // fmla v11.4s, v29.4s, v16.s[1]
+	FLDPQ 64(R12), (F30, F31)
+	WORD $0x4fb013cc // fmla v12.4s, v30.4s, v16.s[1]
+	WORD $0x4fb013ed // fmla v13.4s, v31.4s, v16.s[1]
+	FLDPQ 96(R12), (F17, F18)
+	WORD $0x4fb0122e // fmla v14.4s, v17.4s, v16.s[1]
+	WORD $0x4fb0124f // fmla v15.4s, v18.4s, v16.s[1]
+	FLDPQ 128(R6), (F19, F20)
+	WORD $0x4f901a60 // fmla v0.4s, v19.4s, v16.s[2]
+	WORD $0x4f901a81 // fmla v1.4s, v20.4s, v16.s[2]
+	FLDPQ 160(R6), (F21, F22)
+	WORD $0x4f901aa2 // fmla v2.4s, v21.4s, v16.s[2]
+	WORD $0x4f901ac3 // fmla v3.4s, v22.4s, v16.s[2]
+	FLDPQ 128(R8), (F23, F24)
+	WORD $0x4f901ae4 // fmla v4.4s, v23.4s, v16.s[2]
+	WORD $0x4f901b05 // fmla v5.4s, v24.4s, v16.s[2]
+	FLDPQ 160(R8), (F25, F26)
+	WORD $0x4f901b26 // fmla v6.4s, v25.4s, v16.s[2]
+	WORD $0x4f901b47 // fmla v7.4s, v26.4s, v16.s[2]
+	FLDPQ 128(R10), (F27, F28)
+	WORD $0x4f901b68 // fmla v8.4s, v27.4s, v16.s[2]
+	WORD $0x4f901b89 // fmla v9.4s, v28.4s, v16.s[2]
+	FLDPQ 160(R10), (F29, F30)
+	WORD $0x4f901baa // fmla v10.4s, v29.4s, v16.s[2]
+	WORD $0x4f901bcb // fmla v11.4s, v30.4s, v16.s[2]
+	FLDPQ 128(R12), (F31, F17)
+	WORD $0x4f901bec // fmla v12.4s, v31.4s, v16.s[2]
+	WORD $0x4f901a2d // fmla v13.4s, v17.4s, v16.s[2]
+	FLDPQ 160(R12), (F18, F19)
+	WORD $0x4f901a4e // fmla v14.4s, v18.4s, v16.s[2]
+	WORD $0x4f901a6f // fmla v15.4s, v19.4s, v16.s[2]
+	FLDPQ 192(R6), (F20, F21)
+	WORD $0x4fb01a80 // fmla v0.4s, v20.4s, v16.s[3]
+	WORD $0x4fb01aa1 // fmla v1.4s, v21.4s, v16.s[3]
+	FLDPQ 224(R6), (F22, F23)
+	WORD $0x4fb01ac2 // fmla v2.4s, v22.4s, v16.s[3]
+	WORD $0x4fb01ae3 // fmla v3.4s, v23.4s, v16.s[3]
+	FLDPQ 192(R8), (F24, F25)
+	WORD $0x4fb01b04 // fmla v4.4s, v24.4s, v16.s[3]
+	WORD $0x4fb01b25 // fmla v5.4s, v25.4s, v16.s[3]
+	FLDPQ 224(R8), (F26, F27)
+	WORD $0x4fb01b46 // fmla v6.4s, v26.4s, v16.s[3]
+	WORD $0x4fb01b67 // fmla v7.4s, v27.4s, v16.s[3]
+	FLDPQ 192(R10), (F28, F29)
+	WORD $0x4fb01b88 // fmla v8.4s, v28.4s, v16.s[3]
+	WORD $0x4fb01ba9 // fmla v9.4s, v29.4s, v16.s[3]
+	FLDPQ 224(R10), (F30, F31)
+	WORD $0x4fb01bca // fmla v10.4s, v30.4s, v16.s[3]
+	WORD $0x4fb01beb // fmla v11.4s, v31.4s, v16.s[3]
+	FLDPQ 192(R12), (F17, F18)
+	WORD $0x4fb01a2c // fmla v12.4s, v17.4s, v16.s[3]
+	WORD $0x4fb01a4d // fmla v13.4s, v18.4s, v16.s[3]
+	FLDPQ 224(R12), (F19, F20)
+	WORD $0x4fb01a6e // fmla v14.4s, v19.4s, v16.s[3]
+	WORD $0x4fb01a8f // fmla v15.4s, v20.4s, v16.s[3]
+	ADD $16, R0
+	ADD $256, R6
+	ADD $256, R8
+	ADD $256, R10
+	ADD $256, R12
+	SUBS $4, R4
+	BGE label1
+label2:
+	ADD $4, R4
+	SUBS $1, R4
+	BLT label5
+label4:
+	FMOVS 0(R0), F21
+	FLDPQ 0(R6), (F22, F23)
+	WORD $0x4f9512c0 // fmla v0.4s, v22.4s, v21.s[0]
+	WORD $0x4f9512e1 // fmla v1.4s, v23.4s, v21.s[0]
+	FLDPQ 32(R6), (F24, F25)
+	WORD $0x4f951302 // fmla v2.4s, v24.4s, v21.s[0]
+	WORD $0x4f951323 // fmla v3.4s, v25.4s, v21.s[0]
+	FLDPQ 0(R8), (F26, F27)
+	WORD $0x4f951344 // fmla v4.4s, v26.4s, v21.s[0]
+	WORD $0x4f951365 // fmla v5.4s, v27.4s, v21.s[0]
+	FLDPQ 32(R8), (F28, F29)
+	WORD $0x4f951386 // fmla v6.4s, v28.4s, v21.s[0]
+	WORD $0x4f9513a7 // fmla v7.4s, v29.4s, v21.s[0]
+	FLDPQ 0(R10), (F30, F31)
+	WORD $0x4f9513c8 // fmla v8.4s, v30.4s, v21.s[0]
+	WORD $0x4f9513e9 // fmla v9.4s, v31.4s, v21.s[0]
+	FLDPQ 32(R10), (F17, F18)
+	WORD $0x4f95122a // fmla v10.4s, v17.4s, v21.s[0]
+	WORD $0x4f95124b // fmla v11.4s, v18.4s, v21.s[0]
+	FLDPQ 0(R12), (F19, F20)
+	WORD $0x4f95126c // fmla v12.4s, v19.4s, v21.s[0]
+	WORD $0x4f95128d // fmla v13.4s, v20.4s, v21.s[0]
+	FLDPQ 32(R12), (F16, F22)
+	WORD $0x4f95120e // fmla v14.4s, v16.4s, v21.s[0]
+	WORD $0x4f9512cf // fmla v15.4s, v22.4s, v21.s[0]
+	ADD $4, R0
+	ADD $64, R6
+	ADD $64, R8
+	ADD $64, R10
+	ADD $64, R12
+	SUBS $1, R4
+	BGE label4
+label5:
+	ADD $1, R4
+	MOVD c+0(FP), R14
+	MOVD cStride+8(FP), R15
+	FSTPQ (F0, F1), 0(R14)
+	FSTPQ (F2, F3), 32(R14)
+	FSTPQ (F4, F5), 64(R14)
+	FSTPQ (F6, F7), 96(R14)
+	FSTPQ (F8, F9), 128(R14)
+	FSTPQ (F10, F11), 160(R14)
+	FSTPQ (F12, F13), 192(R14)
+	FSTPQ (F14, F15), 224(R14)
+	ADD R15<<2, R14
+	RET
+
+TEXT ·productF32x2(SB), NOSPLIT, $0-64
+	MOVD a+16(FP), R0
+	MOVD aStride+24(FP), R1
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	ADD R1<<2, R0, R2
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
+	MOVD panels+32(FP), R3
+	MOVD next+48(FP), R4
+	MOVD depth+40(FP), R5
+	MOVD nextStep+56(FP), R6
+	MOVD 0(R3), R7
+	MOVD 0(R4), R8
+	MOVD 8(R3), R9
+	MOVD 8(R4), R10
+	SUBS $4, R5
+	BLT label2
+label1:
+	CBZ R6, label3
+	PRFM 0(R8), PLDL1KEEP
+	ADD R6, R8
+	PRFM 0(R10), PLDL1KEEP
+	ADD R6, R10
+	PRFM 0(R8), PLDL1KEEP
+	ADD R6, R8
+	PRFM 0(R10), PLDL1KEEP
+	ADD R6, R10
+	PRFM 0(R8), PLDL1KEEP
+	ADD R6, R8
+	PRFM 0(R10), PLDL1KEEP
+	ADD R6, R10
+	PRFM 0(R8), PLDL1KEEP
+	ADD R6, R8
+	PRFM 0(R10), PLDL1KEEP
+	ADD R6, R10
+label3:
+	FMOVQ 0(R0), F16
+	FMOVQ 0(R2), F17
+	FLDPQ 0(R7), (F18, F19)
+	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
+	WORD $0x4f911248 // fmla v8.4s, v18.4s, v17.s[0]
+	WORD $0x4f901261 // fmla v1.4s, v19.4s, v16.s[0]
+	WORD $0x4f911269 // fmla v9.4s, v19.4s, v17.s[0]
+	FLDPQ 32(R7), (F20, F21)
+	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
+	WORD $0x4f91128a // fmla v10.4s, v20.4s, v17.s[0]
+	WORD $0x4f9012a3 // fmla v3.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112ab // fmla v11.4s, v21.4s, v17.s[0]
+	FLDPQ 0(R9), (F22, F23)
+	WORD $0x4f9012c4 // fmla v4.4s, v22.4s, v16.s[0]
+	WORD $0x4f9112cc // fmla v12.4s, v22.4s, v17.s[0]
+	WORD $0x4f9012e5 // fmla v5.4s, v23.4s, v16.s[0]
+	WORD $0x4f9112ed // fmla v13.4s, v23.4s, v17.s[0]
+	FLDPQ 32(R9), (F24, F25)
+	WORD $0x4f901306 // fmla v6.4s, v24.4s, v16.s[0]
+	WORD $0x4f91130e // fmla v14.4s, v24.4s, v17.s[0]
+	WORD $0x4f901327 // fmla v7.4s, v25.4s, v16.s[0]
+	WORD $0x4f91132f // fmla v15.4s, v25.4s, v17.s[0]
+	FLDPQ 64(R7), (F26, F27)
+	WORD $0x4fb01340 // fmla v0.4s, v26.4s, v16.s[1]
+	WORD $0x4fb11348 // fmla v8.4s, v26.4s, v17.s[1]
+	WORD $0x4fb01361 // fmla v1.4s, v27.4s, v16.s[1]
+	WORD $0x4fb11369 // fmla v9.4s, v27.4s, v17.s[1]
+	FLDPQ 96(R7), (F28, F29)
+	WORD $0x4fb01382 // fmla v2.4s, v28.4s, v16.s[1]
+	WORD $0x4fb1138a // fmla v10.4s, v28.4s, v17.s[1]
+	WORD $0x4fb013a3 // fmla v3.4s, v29.4s, v16.s[1]
+	WORD $0x4fb113ab // fmla v11.4s, v29.4s, v17.s[1]
+	FLDPQ 64(R9), (F30, F31)
+	WORD $0x4fb013c4 // fmla v4.4s, v30.4s, v16.s[1]
+	WORD $0x4fb113cc // fmla v12.4s, v30.4s, v17.s[1]
+	WORD $0x4fb013e5 // fmla v5.4s, v31.4s, v16.s[1]
+	WORD $0x4fb113ed // fmla v13.4s, v31.4s, v17.s[1]
+	FLDPQ 96(R9), (F18, F19)
+	WORD $0x4fb01246 // fmla v6.4s, v18.4s, v16.s[1]
+	WORD $0x4fb1124e // fmla v14.4s, v18.4s, v17.s[1]
+	WORD $0x4fb01267 // fmla v7.4s, v19.4s, v16.s[1]
+	WORD $0x4fb1126f // fmla v15.4s, v19.4s, v17.s[1]
+	FLDPQ 128(R7), (F20, F21)
+	WORD $0x4f901a80 // fmla v0.4s, v20.4s, v16.s[2]
+	WORD $0x4f911a88 // fmla v8.4s, v20.4s, v17.s[2]
+	WORD $0x4f901aa1 // fmla v1.4s, v21.4s, v16.s[2]
+	WORD $0x4f911aa9 // fmla v9.4s, v21.4s, v17.s[2]
+	FLDPQ 160(R7), (F22, F23)
+	WORD $0x4f901ac2 // fmla v2.4s, v22.4s, v16.s[2]
+	WORD $0x4f911aca // fmla v10.4s, v22.4s, v17.s[2]
+	WORD $0x4f901ae3 // fmla v3.4s, v23.4s, v16.s[2]
+	WORD $0x4f911aeb // fmla v11.4s, v23.4s, v17.s[2]
+	FLDPQ 128(R9), (F24, F25)
+	WORD $0x4f901b04 // fmla v4.4s, v24.4s, v16.s[2]
+	WORD $0x4f911b0c // fmla v12.4s, v24.4s, v17.s[2]
+	WORD $0x4f901b25 // fmla v5.4s, v25.4s, v16.s[2]
+	WORD $0x4f911b2d // fmla v13.4s, v25.4s, v17.s[2]
+	FLDPQ 160(R9), (F26, F27)
+	WORD $0x4f901b46 // fmla v6.4s, v26.4s, v16.s[2]
+	WORD $0x4f911b4e // fmla v14.4s, v26.4s, v17.s[2]
+	WORD $0x4f901b67 // fmla v7.4s, v27.4s, v16.s[2]
+	WORD $0x4f911b6f // fmla v15.4s, v27.4s, v17.s[2]
+	FLDPQ 192(R7), (F28, F29)
+	WORD $0x4fb01b80 // fmla v0.4s, v28.4s, v16.s[3]
+	WORD $0x4fb11b88 // fmla v8.4s, v28.4s, v17.s[3]
+	WORD $0x4fb01ba1 // fmla v1.4s, v29.4s, v16.s[3]
+	WORD $0x4fb11ba9 // fmla v9.4s, v29.4s, v17.s[3]
+	FLDPQ 224(R7), (F30, F31)
+	WORD $0x4fb01bc2 // fmla v2.4s, v30.4s, v16.s[3]
+	WORD $0x4fb11bca // fmla v10.4s, v30.4s, v17.s[3]
+	WORD $0x4fb01be3 // fmla v3.4s, v31.4s, v16.s[3]
+	WORD $0x4fb11beb // fmla v11.4s, v31.4s, v17.s[3]
+	FLDPQ 192(R9), (F18, F19)
+	WORD $0x4fb01a44 // fmla v4.4s, v18.4s, v16.s[3]
+	WORD $0x4fb11a4c // fmla v12.4s, v18.4s, v17.s[3]
+	WORD $0x4fb01a65 // fmla v5.4s, v19.4s, v16.s[3]
+	WORD $0x4fb11a6d // fmla v13.4s, v19.4s, v17.s[3]
+	FLDPQ 224(R9), (F20, F21)
+	WORD $0x4fb01a86 // fmla v6.4s, v20.4s, v16.s[3]
+	WORD $0x4fb11a8e // fmla v14.4s, v20.4s, v17.s[3]
+	WORD $0x4fb01aa7 // fmla v7.4s, v21.4s, v16.s[3]
+	WORD $0x4fb11aaf // fmla v15.4s, v21.4s, v17.s[3]
+	ADD $16, R0
+	ADD $16, R2
+	ADD $256, R7
+	ADD $256, R9
+	SUBS $4, R5
+	BGE label1
+label2:
+	ADD $4, R5
+	SUBS $1, R5
+	BLT label5
+label4:
+	FMOVS 0(R0), F22
+	FMOVS 0(R2), F23
+	FLDPQ 0(R7), (F24, F25)
+	WORD $0x4f961300 // fmla v0.4s, v24.4s, v22.s[0]
+	WORD $0x4f971308 // fmla v8.4s, v24.4s, v23.s[0]
+	WORD $0x4f961321 // fmla v1.4s, v25.4s, v22.s[0]
+	WORD $0x4f971329 // fmla v9.4s, v25.4s, v23.s[0]
+	FLDPQ 32(R7), (F26, F27)
+	WORD $0x4f961342 // fmla v2.4s, v26.4s, v22.s[0]
+	WORD $0x4f97134a // fmla v10.4s, v26.4s, v23.s[0]
+	WORD $0x4f961363 // fmla v3.4s, v27.4s, v22.s[0]
+	WORD $0x4f97136b // fmla v11.4s, v27.4s, v23.s[0]
+	FLDPQ 0(R9), (F28, F29)
+	WORD $0x4f961384 // fmla v4.4s, v28.4s, v22.s[0]
+	WORD $0x4f97138c // fmla v12.4s, v28.4s, v23.s[0]
+	WORD $0x4f9613a5 // fmla v5.4s, v29.4s, v22.s[0]
+	WORD $0x4f9713ad // fmla v13.4s, v29.4s, v23.s[0]
+	FLDPQ 32(R9), (F30, F31)
+	WORD $0x4f9613c6 // fmla v6.4s, v30.4s, v22.s[0]
+	WORD $0x4f9713ce // fmla v14.4s, v30.4s, v23.s[0]
+	WORD $0x4f9613e7 // fmla v7.4s, v31.4s, v22.s[0]
+	WORD $0x4f9713ef // fmla v15.4s, v31.4s, v23.s[0]
+	ADD $4, R0
+	ADD $4, R2
+	ADD $64, R7
+	ADD $64, R9
+	SUBS $1, R5
+	BGE label4
+label5:
+	ADD $1, R5
+	MOVD c+0(FP), R11
+	MOVD cStride+8(FP), R12
+	FSTPQ (F0, F1), 0(R11)
+	FSTPQ (F2, F3), 32(R11)
+	FSTPQ (F4, F5), 64(R11)
+	FSTPQ (F6, F7), 96(R11)
+	ADD R12<<2, R11
+	FSTPQ (F8, F9), 0(R11)
+	FSTPQ (F10, F11), 32(R11)
+	FSTPQ (F12, F13), 64(R11)
+	FSTPQ (F14, F15), 96(R11)
+	ADD R12<<2, R11
+	RET
+
+TEXT ·productF32x3(SB), NOSPLIT, $0-64
+	MOVD a+16(FP), R0
+	MOVD aStride+24(FP), R1
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	ADD R1<<2, R0, R2
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
+	ADD R1<<2, R2, R3
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
+	MOVD panels+32(FP), R4
+	MOVD next+48(FP), R5
+	MOVD depth+40(FP), R6
+	MOVD nextStep+56(FP), R7
+	MOVD 0(R4), R8
+	MOVD 0(R5), R9
+	MOVD 8(R4), R10
+	MOVD 8(R5), R11
+	SUBS $4, R6
+	BLT label2
+label1:
+	CBZ R7, label3
+	PRFM 0(R9), PLDL1KEEP
+	ADD R7, R9
+	PRFM 0(R11), PLDL1KEEP
+	ADD R7, R11
+	PRFM 0(R9), PLDL1KEEP
+	ADD R7, R9
+	PRFM 0(R11), PLDL1KEEP
+	ADD R7, R11
+	PRFM 0(R9), PLDL1KEEP
+	ADD R7, R9
+	PRFM 0(R11), PLDL1KEEP
+	ADD R7, R11
+	PRFM 0(R9), PLDL1KEEP
+	ADD R7, R9
+	PRFM 0(R11), PLDL1KEEP
+	ADD R7, R11
+label3:
+	FMOVQ 0(R0), F24
+	FMOVQ 0(R2), F25
+	FMOVQ 0(R3), F26
+	FLDPQ 0(R8), (F27, F28)
+	WORD $0x4f981360 // fmla v0.4s, v27.4s, v24.s[0]
+	WORD $0x4f991368 // fmla v8.4s, v27.4s, v25.s[0]
+	WORD $0x4f9a1370 // fmla v16.4s, v27.4s, v26.s[0]
+	WORD $0x4f981381 // fmla v1.4s, v28.4s, v24.s[0]
+	WORD $0x4f991389 // fmla v9.4s, v28.4s, v25.s[0]
+	WORD $0x4f9a1391 // fmla v17.4s, v28.4s, v26.s[0]
+	FLDPQ 32(R8), (F29, F30)
+	WORD $0x4f9813a2 // fmla v2.4s, v29.4s, v24.s[0]
+	WORD $0x4f9913aa // fmla v10.4s, v29.4s, v25.s[0]
+	WORD $0x4f9a13b2 // fmla v18.4s, v29.4s, v26.s[0]
+	WORD $0x4f9813c3 // fmla v3.4s, v30.4s, v24.s[0]
+	WORD $0x4f9913cb // fmla v11.4s, v30.4s, v25.s[0]
+	WORD $0x4f9a13d3 // fmla v19.4s, v30.4s, v26.s[0]
+	FLDPQ 0(R10), (F31, F27)
+	WORD $0x4f9813e4 // fmla v4.4s, v31.4s, v24.s[0]
+	WORD $0x4f9913ec // fmla v12.4s, v31.4s, v25.s[0]
+	WORD $0x4f9a13f4 // fmla v20.4s, v31.4s, v26.s[0]
+	WORD $0x4f981365 // fmla v5.4s, v27.4s, v24.s[0]
+	WORD $0x4f99136d // fmla v13.4s, v27.4s, v25.s[0]
+	WORD $0x4f9a1375 // fmla v21.4s, v27.4s, v26.s[0]
+	FLDPQ 32(R10), (F28, F29)
+	WORD $0x4f981386 // fmla v6.4s, v28.4s, v24.s[0]
+	WORD $0x4f99138e // fmla v14.4s, v28.4s, v25.s[0]
+	WORD $0x4f9a1396 // fmla v22.4s, v28.4s, v26.s[0]
+	WORD $0x4f9813a7 // fmla v7.4s, v29.4s, v24.s[0]
+	WORD $0x4f9913af // fmla v15.4s, v29.4s, v25.s[0]
+	WORD $0x4f9a13b7 // fmla v23.4s, v29.4s, v26.s[0]
+	FLDPQ 64(R8), (F30, F31)
+	WORD $0x4fb813c0 // fmla v0.4s, v30.4s, v24.s[1]
+	WORD $0x4fb913c8 // fmla v8.4s, v30.4s, v25.s[1]
+	WORD $0x4fba13d0 // fmla v16.4s, v30.4s, v26.s[1]
+	WORD $0x4fb813e1 // fmla v1.4s, v31.4s, v24.s[1]
+	WORD $0x4fb913e9 // fmla v9.4s, v31.4s, v25.s[1]
+	WORD $0x4fba13f1 // fmla v17.4s, v31.4s, v26.s[1]
+	FLDPQ 96(R8), (F27, F28)
+	WORD $0x4fb81362 // fmla v2.4s, v27.4s, v24.s[1]
+	WORD $0x4fb9136a // fmla v10.4s, v27.4s, v25.s[1]
+	WORD $0x4fba1372 // fmla v18.4s, v27.4s, v26.s[1]
+	WORD $0x4fb81383 // fmla v3.4s, v28.4s, v24.s[1]
+	WORD $0x4fb9138b // fmla v11.4s, v28.4s, v25.s[1]
+	WORD $0x4fba1393 // fmla v19.4s, v28.4s, v26.s[1]
+	FLDPQ 64(R10), (F29, F30)
+	WORD $0x4fb813a4 // fmla v4.4s, v29.4s, v24.s[1]
+	WORD $0x4fb913ac // fmla v12.4s, v29.4s, v25.s[1]
+	WORD $0x4fba13b4 // fmla v20.4s, v29.4s, v26.s[1]
+	WORD $0x4fb813c5 // fmla v5.4s, v30.4s, v24.s[1]
+	WORD $0x4fb913cd // fmla v13.4s, v30.4s, v25.s[1]
+	WORD $0x4fba13d5 // fmla v21.4s, v30.4s, v26.s[1]
+	FLDPQ 96(R10), (F31, F27)
+	WORD $0x4fb813e6 // fmla v6.4s, v31.4s, v24.s[1]
+	WORD $0x4fb913ee // fmla v14.4s, v31.4s, v25.s[1]
+	WORD $0x4fba13f6 // fmla v22.4s, v31.4s, v26.s[1]
+	WORD $0x4fb81367 // fmla v7.4s, v27.4s, v24.s[1]
+	WORD $0x4fb9136f // fmla v15.4s, v27.4s, v25.s[1]
+	WORD $0x4fba1377 // fmla v23.4s, v27.4s, v26.s[1]
+	FLDPQ 128(R8), (F28, F29)
+	WORD $0x4f981b80 // fmla v0.4s, v28.4s, v24.s[2]
+	WORD $0x4f991b88 // fmla v8.4s, v28.4s, v25.s[2]
+	WORD $0x4f9a1b90 // fmla v16.4s, v28.4s, v26.s[2]
+	WORD $0x4f981ba1 // fmla v1.4s, v29.4s, v24.s[2]
+	WORD $0x4f991ba9 // fmla v9.4s, v29.4s, v25.s[2]
+	WORD $0x4f9a1bb1 // fmla v17.4s, v29.4s, v26.s[2]
+	FLDPQ 160(R8), (F30, F31)
+	WORD $0x4f981bc2 // fmla v2.4s, v30.4s, v24.s[2]
+	WORD $0x4f991bca // fmla v10.4s, v30.4s, v25.s[2]
+	WORD $0x4f9a1bd2 // fmla v18.4s, v30.4s, v26.s[2]
+	WORD $0x4f981be3 // fmla v3.4s, v31.4s, v24.s[2]
+	WORD $0x4f991beb // fmla v11.4s, v31.4s, v25.s[2]
+	WORD $0x4f9a1bf3 // fmla v19.4s, v31.4s, v26.s[2]
+	FLDPQ 128(R10), (F27, F28)
+	WORD $0x4f981b64 // fmla v4.4s, v27.4s, v24.s[2]
+	WORD $0x4f991b6c // fmla v12.4s, v27.4s, v25.s[2]
+	WORD $0x4f9a1b74 // fmla v20.4s, v27.4s, v26.s[2]
+	WORD $0x4f981b85 // fmla v5.4s, v28.4s, v24.s[2]
+	WORD $0x4f991b8d // fmla v13.4s, v28.4s, v25.s[2]
+	WORD $0x4f9a1b95 // fmla v21.4s, v28.4s, v26.s[2]
+	FLDPQ 160(R10), (F29, F30)
+	WORD $0x4f981ba6 // fmla v6.4s, v29.4s, v24.s[2]
+	WORD $0x4f991bae // fmla v14.4s, v29.4s, v25.s[2]
+	WORD $0x4f9a1bb6 // fmla v22.4s, v29.4s, v26.s[2]
+	WORD $0x4f981bc7 // fmla v7.4s, v30.4s, v24.s[2]
+	WORD $0x4f991bcf // fmla v15.4s, v30.4s, v25.s[2]
+	WORD $0x4f9a1bd7 // fmla v23.4s, v30.4s, v26.s[2]
+	FLDPQ 192(R8), (F31, F27)
+	WORD $0x4fb81be0 // fmla v0.4s, v31.4s, v24.s[3]
+	WORD $0x4fb91be8 // fmla v8.4s, v31.4s, v25.s[3]
+	WORD $0x4fba1bf0 // fmla v16.4s, v31.4s, v26.s[3]
+	WORD $0x4fb81b61 // fmla v1.4s, v27.4s, v24.s[3]
+	WORD $0x4fb91b69 // fmla v9.4s, v27.4s, v25.s[3]
+	WORD $0x4fba1b71 // fmla v17.4s, v27.4s, v26.s[3]
+	FLDPQ 224(R8), (F28, F29)
+	WORD $0x4fb81b82 // fmla v2.4s, v28.4s, v24.s[3]
+	WORD $0x4fb91b8a // fmla v10.4s, v28.4s, v25.s[3]
+	WORD $0x4fba1b92 // fmla v18.4s, v28.4s, v26.s[3]
+	WORD $0x4fb81ba3 // fmla v3.4s, v29.4s, v24.s[3]
+	WORD $0x4fb91bab // fmla v11.4s, v29.4s, v25.s[3]
+	WORD $0x4fba1bb3 // fmla v19.4s, v29.4s, v26.s[3]
+	FLDPQ 192(R10), (F30, F31)
+	WORD $0x4fb81bc4 // fmla v4.4s, v30.4s, v24.s[3]
+	WORD $0x4fb91bcc // fmla v12.4s, v30.4s, v25.s[3]
+	WORD $0x4fba1bd4 // fmla v20.4s, v30.4s, v26.s[3]
+	WORD $0x4fb81be5 // fmla v5.4s, v31.4s, v24.s[3]
+	WORD $0x4fb91bed // fmla v13.4s, v31.4s, v25.s[3]
+	WORD $0x4fba1bf5 // fmla v21.4s, v31.4s, v26.s[3]
+	FLDPQ 224(R10), (F27, F28)
+	WORD $0x4fb81b66 // fmla v6.4s, v27.4s, v24.s[3]
+	WORD $0x4fb91b6e // fmla v14.4s, v27.4s, v25.s[3]
+	WORD $0x4fba1b76 // fmla v22.4s, v27.4s, v26.s[3]
+	WORD $0x4fb81b87 // fmla v7.4s, v28.4s, v24.s[3]
+	WORD $0x4fb91b8f // fmla v15.4s, v28.4s, v25.s[3]
+	WORD $0x4fba1b97 // fmla v23.4s, v28.4s, v26.s[3]
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $256, R8
+	ADD $256, R10
+	SUBS $4, R6
+	BGE label1
+label2:
+	ADD $4, R6
+	SUBS $1, R6
+	BLT label5
+label4:
+	FMOVS 0(R0), F29
+	FMOVS 0(R2), F30
+	FMOVS 0(R3), F31
+	FLDPQ 0(R8), (F27, F28)
+	WORD $0x4f9d1360 // fmla v0.4s, v27.4s, v29.s[0]
+	WORD $0x4f9e1368 // fmla v8.4s, v27.4s, v30.s[0]
+	WORD $0x4f9f1370 // fmla v16.4s, v27.4s, v31.s[0]
+	WORD $0x4f9d1381 // fmla v1.4s, v28.4s, v29.s[0]
+	WORD $0x4f9e1389 // fmla v9.4s, v28.4s, v30.s[0]
+	WORD $0x4f9f1391 // fmla v17.4s, v28.4s, v31.s[0]
+	FLDPQ 32(R8), (F24, F25)
+	WORD $0x4f9d1302 // fmla v2.4s, v24.4s, v29.s[0]
+	WORD $0x4f9e130a // fmla v10.4s, v24.4s, v30.s[0]
+	WORD $0x4f9f1312 // fmla v18.4s, v24.4s, v31.s[0]
+	WORD $0x4f9d1323 // fmla v3.4s, v25.4s, v29.s[0]
+	WORD $0x4f9e132b // fmla v11.4s, v25.4s, v30.s[0]
+	WORD $0x4f9f1333 // fmla v19.4s, v25.4s, v31.s[0]
+	FLDPQ 0(R10), (F26, F27)
+	WORD $0x4f9d1344 // fmla v4.4s, v26.4s, v29.s[0]
+	WORD $0x4f9e134c // fmla v12.4s, v26.4s, v30.s[0]
+	WORD $0x4f9f1354 // fmla v20.4s, v26.4s, v31.s[0]
+	WORD $0x4f9d1365 // fmla v5.4s, v27.4s, v29.s[0]
+	WORD $0x4f9e136d // fmla v13.4s, v27.4s, v30.s[0]
+	WORD $0x4f9f1375 // fmla v21.4s, v27.4s, v31.s[0]
+	FLDPQ 32(R10), (F28, F24)
+	WORD $0x4f9d1386 // fmla v6.4s, v28.4s, v29.s[0]
+	WORD $0x4f9e138e // fmla v14.4s, v28.4s, v30.s[0]
+	WORD $0x4f9f1396 // fmla v22.4s, v28.4s, v31.s[0]
+	WORD $0x4f9d1307 // fmla v7.4s, v24.4s, v29.s[0]
+	WORD $0x4f9e130f // fmla v15.4s, v24.4s, v30.s[0]
+	WORD $0x4f9f1317 // fmla v23.4s, v24.4s, v31.s[0]
+	ADD $4, R0
+	ADD $4, R2
+	ADD $4, R3
+	ADD $64, R8
+	ADD $64, R10
+	SUBS $1, R6
+	BGE label4
+label5:
+	ADD $1, R6
+	MOVD c+0(FP), R12
+	MOVD cStride+8(FP), R13
+	FSTPQ (F0, F1), 0(R12)
+	FSTPQ (F2, F3), 32(R12)
+	FSTPQ (F4, F5), 64(R12)
+	FSTPQ (F6, F7), 96(R12)
+	ADD R13<<2, R12
+	FSTPQ (F8, F9), 0(R12)
+	FSTPQ (F10, F11), 32(R12)
+	FSTPQ (F12, F13), 64(R12)
+	FSTPQ (F14, F15), 96(R12)
+	ADD R13<<2, R12
+	FSTPQ (F16, F17), 0(R12)
+	FSTPQ (F18, F19), 32(R12)
+	FSTPQ (F20, F21), 64(R12)
+	FSTPQ (F22, F23), 96(R12)
+	ADD R13<<2, R12
+	RET
+
+TEXT ·productF32x4(SB), NOSPLIT, $0-64
+	MOVD a+16(FP), R0
+	MOVD aStride+24(FP), R1
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	ADD R1<<2, R0, R2
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	ADD R1<<2, R2, R3
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	ADD R1<<2, R3, R4
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
+	MOVD panels+32(FP), R5
+	MOVD next+48(FP), R6
+	MOVD depth+40(FP), R7
+	MOVD nextStep+56(FP), R8
+	MOVD 0(R5), R9
+	MOVD 0(R6), R10
+	SUBS $4, R7
+	BLT label2
+label1:
+	CBZ R8, label3
+	PRFM 0(R10), PLDL2KEEP
+	ADD R8, R10
+	PRFM 0(R10), PLDL2KEEP
+	ADD R8, R10
+	PRFM 0(R10), PLDL2KEEP
+	ADD R8, R10
+	PRFM 0(R10), PLDL2KEEP
+	ADD R8, R10
+label3:
+	FMOVQ 0(R0), F16
+	FMOVQ 0(R2), F17
+	FMOVQ 0(R3), F18
+	FMOVQ 0(R4), F19
+	FLDPQ 0(R9), (F20, F21)
+	WORD $0x4f901280 // fmla v0.4s, v20.4s, v16.s[0]
+	WORD $0x4f911284 // fmla v4.4s, v20.4s, v17.s[0]
+	WORD $0x4f921288 // fmla v8.4s, v20.4s, v18.s[0]
+	WORD $0x4f93128c // fmla v12.4s, v20.4s, v19.s[0]
+	WORD $0x4f9012a1 // fmla v1.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112a5 // fmla v5.4s, v21.4s, v17.s[0]
+	WORD $0x4f9212a9 // fmla v9.4s, v21.4s, v18.s[0]
+	WORD $0x4f9312ad // fmla v13.4s, v21.4s, v19.s[0]
+	FLDPQ 32(R9), (F22, F23)
+	WORD $0x4f9012c2 // fmla v2.4s, v22.4s, v16.s[0]
+	WORD $0x4f9112c6 // fmla v6.4s, v22.4s, v17.s[0]
+	WORD $0x4f9212ca // fmla v10.4s, v22.4s, v18.s[0]
+	WORD $0x4f9312ce // fmla v14.4s, v22.4s, v19.s[0]
+	WORD $0x4f9012e3 // fmla v3.4s, v23.4s, v16.s[0]
+	WORD $0x4f9112e7 // fmla v7.4s, v23.4s, v17.s[0]
+	WORD $0x4f9212eb // fmla v11.4s, v23.4s, v18.s[0]
+	WORD $0x4f9312ef // fmla v15.4s, v23.4s, v19.s[0]
+	FLDPQ 64(R9), (F24, F25)
+	WORD $0x4fb01300 // fmla v0.4s, v24.4s, v16.s[1]
+	WORD $0x4fb11304 // fmla v4.4s, v24.4s, v17.s[1]
+	WORD $0x4fb21308 // fmla v8.4s, v24.4s, v18.s[1]
+	WORD $0x4fb3130c // fmla v12.4s, v24.4s, v19.s[1]
+	WORD $0x4fb01321 // fmla v1.4s, v25.4s, v16.s[1]
+	WORD $0x4fb11325 // fmla v5.4s, v25.4s, v17.s[1]
+	WORD $0x4fb21329 // fmla v9.4s, v25.4s, v18.s[1]
+	WORD $0x4fb3132d // fmla v13.4s, v25.4s, v19.s[1]
+	FLDPQ 96(R9), (F26, F27)
+	WORD $0x4fb01342 // fmla v2.4s, v26.4s, v16.s[1]
+	WORD $0x4fb11346 // fmla v6.4s, v26.4s, v17.s[1]
+	WORD $0x4fb2134a // fmla v10.4s, v26.4s, v18.s[1]
+	WORD $0x4fb3134e // fmla v14.4s, v26.4s, v19.s[1]
+	WORD $0x4fb01363 // fmla v3.4s, v27.4s, v16.s[1]
+	WORD $0x4fb11367 // fmla v7.4s, v27.4s, v17.s[1]
+	WORD $0x4fb2136b // fmla v11.4s, v27.4s, v18.s[1]
+	WORD $0x4fb3136f // fmla v15.4s, v27.4s, v19.s[1]
+	FLDPQ 128(R9), (F28, F29)
+	WORD $0x4f901b80 // fmla v0.4s, v28.4s, v16.s[2]
+	WORD $0x4f911b84 // fmla v4.4s, v28.4s, v17.s[2]
+	WORD $0x4f921b88 // fmla v8.4s, v28.4s, v18.s[2]
+	WORD $0x4f931b8c // fmla v12.4s, v28.4s, v19.s[2]
+	WORD $0x4f901ba1 // fmla v1.4s, v29.4s, v16.s[2]
+	WORD $0x4f911ba5 // fmla v5.4s, v29.4s, v17.s[2]
+	WORD $0x4f921ba9 // fmla v9.4s, v29.4s, v18.s[2]
+	WORD $0x4f931bad // fmla v13.4s, v29.4s, v19.s[2]
+	FLDPQ 160(R9), (F30, F31)
+	WORD $0x4f901bc2 // fmla v2.4s, v30.4s, v16.s[2]
+	WORD $0x4f911bc6 // fmla v6.4s, v30.4s, v17.s[2]
+	WORD $0x4f921bca // fmla v10.4s, v30.4s, v18.s[2]
+	WORD $0x4f931bce // fmla v14.4s, v30.4s, v19.s[2]
+	WORD $0x4f901be3 // fmla v3.4s, v31.4s, v16.s[2]
+	WORD $0x4f911be7 // fmla v7.4s, v31.4s, v17.s[2]
+	WORD $0x4f921beb // fmla v11.4s, v31.4s, v18.s[2]
+	WORD $0x4f931bef // fmla v15.4s, v31.4s, v19.s[2]
+	FLDPQ 192(R9), (F20, F21)
+	WORD $0x4fb01a80 // fmla v0.4s, v20.4s, v16.s[3]
+	WORD $0x4fb11a84 // fmla v4.4s, v20.4s, v17.s[3]
+	WORD $0x4fb21a88 // fmla v8.4s, v20.4s, v18.s[3]
+	WORD $0x4fb31a8c // fmla v12.4s, v20.4s, v19.s[3]
+	WORD $0x4fb01aa1 // fmla v1.4s, v21.4s, v16.s[3]
+	WORD $0x4fb11aa5 // fmla v5.4s, v21.4s, v17.s[3]
+	WORD $0x4fb21aa9 // fmla v9.4s, v21.4s, v18.s[3]
+	WORD $0x4fb31aad // fmla v13.4s, v21.4s, v19.s[3]
+	FLDPQ 224(R9), (F22, F23)
+	WORD $0x4fb01ac2 // fmla v2.4s, v22.4s, v16.s[3]
+	WORD $0x4fb11ac6 // fmla v6.4s, v22.4s, v17.s[3]
+	WORD $0x4fb21aca // fmla v10.4s, v22.4s, v18.s[3]
+	WORD $0x4fb31ace // fmla v14.4s, v22.4s, v19.s[3]
+	WORD $0x4fb01ae3 // fmla v3.4s, v23.4s, v16.s[3]
+	WORD $0x4fb11ae7 // fmla v7.4s, v23.4s, v17.s[3]
+	WORD $0x4fb21aeb // fmla v11.4s, v23.4s, v18.s[3]
+	WORD $0x4fb31aef // fmla v15.4s, v23.4s, v19.s[3]
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $256, R9
+	SUBS $4, R7
+	BGE label1
+label2:
+	ADD $4, R7
+	SUBS $1, R7
+	BLT label5
+label4:
+	FMOVS 0(R0), F24
+	FMOVS 0(R2), F25
+	FMOVS 0(R3), F26
+	FMOVS 0(R4), F27
+	FLDPQ 0(R9), (F28, F29)
+	WORD $0x4f981380 // fmla v0.4s, v28.4s, v24.s[0]
+	WORD $0x4f991384 // fmla v4.4s, v28.4s, v25.s[0]
+	WORD $0x4f9a1388 // fmla v8.4s, v28.4s, v26.s[0]
+	WORD $0x4f9b138c // fmla v12.4s, v28.4s, v27.s[0]
+	WORD $0x4f9813a1 // fmla v1.4s, v29.4s, v24.s[0]
+	WORD $0x4f9913a5 // fmla v5.4s, v29.4s, v25.s[0]
+	WORD $0x4f9a13a9 // fmla v9.4s, v29.4s, v26.s[0]
+	WORD $0x4f9b13ad // fmla v13.4s, v29.4s, v27.s[0]
+	FLDPQ 32(R9), (F30, F31)
+	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
+	WORD $0x4f9913c6 // fmla v6.4s, v30.4s, v25.s[0]
+	WORD $0x4f9a13ca // fmla v10.4s, v30.4s, v26.s[0]
+	WORD $0x4f9b13ce // fmla v14.4s, v30.4s, v27.s[0]
+	WORD $0x4f9813e3 // fmla v3.4s, v31.4s, v24.s[0]
+	WORD $0x4f9913e7 // fmla v7.4s, v31.4s, v25.s[0]
+	WORD $0x4f9a13eb // fmla v11.4s, v31.4s, v26.s[0]
+	WORD $0x4f9b13ef // fmla v15.4s, v31.4s, v27.s[0]
+	ADD $4, R0
+	ADD $4, R2
+	ADD $4, R3
+	ADD $4, R4
+	ADD $64, R9
+	SUBS $1, R7
+	BGE label4
+label5:
+	ADD $1, R7
+	MOVD c+0(FP), R11
+	MOVD cStride+8(FP), R12
+	FSTPQ (F0, F1), 0(R11)
+	FSTPQ (F2, F3), 32(R11)
+	ADD R12<<2, R11
+	FSTPQ (F4, F5), 0(R11)
+	FSTPQ (F6, F7), 32(R11)
+	ADD R12<<2, R11
+	FSTPQ (F8, F9), 0(R11)
+	FSTPQ (F10, F11), 32(R11)
+	ADD R12<<2, R11
+	FSTPQ (F12, F13), 0(R11)
+	FSTPQ (F14, F15), 32(R11)
+	ADD R12<<2, R11
+	RET
+
+TEXT ·productF32x5(SB), NOSPLIT, $0-64
+	MOVD a+16(FP), R0
+	MOVD aStride+24(FP), R1
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	ADD R1<<2, R0, R2
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	ADD R1<<2, R2, R3
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	ADD R1<<2, R3, R4
+	WORD $0x4f00e40c // movi v12.16b, #0
+	WORD $0x4f00e40d // movi v13.16b, #0
+	WORD $0x4f00e40e // movi v14.16b, #0
+	WORD $0x4f00e40f // movi v15.16b, #0
+	ADD R1<<2, R4, R5
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	MOVD panels+32(FP), R6
+	MOVD next+48(FP), R7
+	MOVD depth+40(FP), R8
+	MOVD nextStep+56(FP), R9
+	MOVD 0(R6), R10
+	MOVD 0(R7), R11
+	SUBS $4, R8
+	BLT label2
+label1:
+	CBZ R9, label3
+	PRFM 0(R11), PLDL2KEEP
+	ADD R9, R11
+	PRFM 0(R11), PLDL2KEEP
+	ADD R9, R11
+	PRFM 0(R11), PLDL2KEEP
+	ADD R9, R11
+	PRFM 0(R11), PLDL2KEEP
+	ADD R9, R11
+label3:
+	FMOVQ 0(R0), F20
+	FMOVQ 0(R2), F21
+	FMOVQ 0(R3), F22
+	FMOVQ 0(R4), F23
+	FMOVQ 0(R5), F24
+	FLDPQ 0(R10), (F25, F26)
+	WORD $0x4f941320 // fmla v0.4s, v25.4s, v20.s[0]
+	WORD $0x4f951324 // fmla v4.4s, v25.4s, v21.s[0]
+	WORD $0x4f961328 // fmla v8.4s, v25.4s, v22.s[0]
+	WORD $0x4f97132c // fmla v12.4s, v25.4s, v23.s[0]
+	WORD $0x4f981330 // fmla v16.4s, v25.4s, v24.s[0]
+	WORD $0x4f941341 // fmla v1.4s, v26.4s, v20.s[0]
+	WORD $0x4f951345 // fmla v5.4s, v26.4s, v21.s[0]
+	WORD $0x4f961349 // fmla v9.4s, v26.4s, v22.s[0]
+	WORD $0x4f97134d // fmla v13.4s, v26.4s, v23.s[0]
+	WORD $0x4f981351 // fmla v17.4s, v26.4s, v24.s[0]
+	FLDPQ 32(R10), (F27, F28)
+	WORD $0x4f941362 // fmla v2.4s, v27.4s, v20.s[0]
+	WORD $0x4f951366 // fmla v6.4s, v27.4s, v21.s[0]
+	WORD $0x4f96136a // fmla v10.4s, v27.4s, v22.s[0]
+	WORD $0x4f97136e // fmla v14.4s, v27.4s, v23.s[0]
+	WORD $0x4f981372 // fmla v18.4s, v27.4s, v24.s[0]
+	WORD $0x4f941383 // fmla v3.4s, v28.4s, v20.s[0]
+	WORD $0x4f951387 // fmla v7.4s, v28.4s, v21.s[0]
+	WORD $0x4f96138b // fmla v11.4s, v28.4s, v22.s[0]
+	WORD $0x4f97138f // fmla v15.4s, v28.4s, v23.s[0]
+	WORD $0x4f981393 // fmla v19.4s, v28.4s, v24.s[0]
+	FLDPQ 64(R10), (F29, F30)
+	WORD $0x4fb413a0 // fmla v0.4s, v29.4s, v20.s[1]
+	WORD $0x4fb513a4 // fmla v4.4s, v29.4s, v21.s[1]
+	WORD $0x4fb613a8 // fmla v8.4s, v29.4s, v22.s[1]
+	WORD $0x4fb713ac // fmla v12.4s, v29.4s, v23.s[1]
+	WORD $0x4fb813b0 // fmla v16.4s, v29.4s, v24.s[1]
+	WORD $0x4fb413c1 // fmla v1.4s, v30.4s, v20.s[1]
+	WORD $0x4fb513c5 // fmla v5.4s, v30.4s, v21.s[1]
+	WORD $0x4fb613c9 // fmla v9.4s, v30.4s, v22.s[1]
+	WORD $0x4fb713cd // fmla v13.4s, v30.4s, v23.s[1]
+	WORD $0x4fb813d1 // fmla v17.4s, v30.4s, v24.s[1]
+	FLDPQ 96(R10), (F31, F25)
+	WORD $0x4fb413e2 // fmla v2.4s, v31.4s, v20.s[1]
+	WORD $0x4fb513e6 // fmla v6.4s, v31.4s, v21.s[1]
+	WORD $0x4fb613ea // fmla v10.4s, v31.4s, v22.s[1]
+	WORD $0x4fb713ee // fmla v14.4s, v31.4s, v23.s[1]
+	WORD $0x4fb813f2 // fmla v18.4s, v31.4s, v24.s[1]
+	WORD $0x4fb41323 // fmla v3.4s, v25.4s, v20.s[1]
+	WORD $0x4fb51327 // fmla v7.4s, v25.4s, v21.s[1]
+	WORD $0x4fb6132b // fmla v11.4s, v25.4s, v22.s[1]
+	WORD $0x4fb7132f // fmla v15.4s, v25.4s, v23.s[1]
+	WORD $0x4fb81333 // fmla v19.4s, v25.4s, v24.s[1]
+	FLDPQ 128(R10), (F26, F27)
+	WORD $0x4f941b40 // fmla v0.4s, v26.4s, v20.s[2]
+	WORD $0x4f951b44 // fmla v4.4s, v26.4s, v21.s[2]
+	WORD $0x4f961b48 // fmla v8.4s, v26.4s, v22.s[2]
+	WORD $0x4f971b4c // fmla v12.4s, v26.4s, v23.s[2]
+	WORD $0x4f981b50 // fmla v16.4s, v26.4s, v24.s[2]
+	WORD $0x4f941b61 // fmla v1.4s, v27.4s, v20.s[2]
+	WORD $0x4f951b65 // fmla v5.4s, v27.4s, v21.s[2]
+	WORD $0x4f961b69 // fmla v9.4s, v27.4s, v22.s[2]
+	WORD $0x4f971b6d // fmla v13.4s, v27.4s, v23.s[2]
+	WORD $0x4f981b71 // fmla v17.4s, v27.4s, v24.s[2]
+	FLDPQ 160(R10), (F28, F29)
+	WORD $0x4f941b82 // fmla v2.4s, v28.4s, v20.s[2]
+	WORD $0x4f951b86 // fmla v6.4s, v28.4s, v21.s[2]
+	WORD $0x4f961b8a // fmla v10.4s, v28.4s, v22.s[2]
+	WORD $0x4f971b8e // fmla v14.4s, v28.4s, v23.s[2]
+	WORD $0x4f981b92 // fmla v18.4s, v28.4s, v24.s[2]
+	WORD $0x4f941ba3 // fmla v3.4s, v29.4s, v20.s[2]
+	WORD $0x4f951ba7 // fmla v7.4s, v29.4s, v21.s[2]
+	WORD $0x4f961bab // fmla v11.4s, v29.4s, v22.s[2]
+	WORD $0x4f971baf // fmla v15.4s, v29.4s, v23.s[2]
+	WORD $0x4f981bb3 // fmla v19.4s, v29.4s, v24.s[2]
+	FLDPQ 192(R10), (F30, F31)
+	WORD $0x4fb41bc0 // fmla v0.4s, v30.4s, v20.s[3]
+	WORD $0x4fb51bc4 // fmla v4.4s, v30.4s, v21.s[3]
+	WORD $0x4fb61bc8 // fmla v8.4s, v30.4s, v22.s[3]
+	WORD $0x4fb71bcc // fmla v12.4s, v30.4s, v23.s[3]
+	WORD $0x4fb81bd0 // fmla v16.4s, v30.4s, v24.s[3]
+	WORD $0x4fb41be1 // fmla v1.4s, v31.4s, v20.s[3]
+	WORD $0x4fb51be5 // fmla v5.4s, v31.4s, v21.s[3]
+	WORD $0x4fb61be9 // fmla v9.4s, v31.4s, v22.s[3]
+	WORD $0x4fb71bed // fmla v13.4s, v31.4s, v23.s[3]
+	WORD $0x4fb81bf1 // fmla v17.4s, v31.4s, v24.s[3]
+	FLDPQ 224(R10), (F25, F26)
+	WORD $0x4fb41b22 // fmla v2.4s, v25.4s, v20.s[3]
+	WORD $0x4fb51b26 // fmla v6.4s, v25.4s, v21.s[3]
+	WORD $0x4fb61b2a // fmla v10.4s, v25.4s, v22.s[3]
+	WORD $0x4fb71b2e // fmla v14.4s, v25.4s, v23.s[3]
+	WORD $0x4fb81b32 // fmla v18.4s, v25.4s, v24.s[3]
+	WORD $0x4fb41b43 // fmla v3.4s, v26.4s, v20.s[3]
+	WORD $0x4fb51b47 // fmla v7.4s, v26.4s, v21.s[3]
+	WORD $0x4fb61b4b // fmla v11.4s, v26.4s, v22.s[3]
+	WORD $0x4fb71b4f // fmla v15.4s, v26.4s, v23.s[3]
+	WORD $0x4fb81b53 // fmla v19.4s, v26.4s, v24.s[3]
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	ADD $256, R10
+	SUBS $4, R8
+	BGE label1
+label2:
+	ADD $4, R8
+	SUBS $1, R8
+	BLT label5
+label4:
+	FMOVS 0(R0), F27
+	FMOVS 0(R2), F28
+	FMOVS 0(R3), F29
+	FMOVS 0(R4), F30
+	FMOVS 0(R5), F31
+	FLDPQ 0(R10), (F25, F26)
+	WORD $0x4f9b1320 // fmla v0.4s, v25.4s, v27.s[0]
+	WORD $0x4f9c1324 // fmla v4.4s, v25.4s, v28.s[0]
+	WORD $0x4f9d1328 // fmla v8.4s, v25.4s, v29.s[0]
+	WORD $0x4f9e132c // fmla v12.4s, v25.4s, v30.s[0]
+	WORD $0x4f9f1330 // fmla v16.4s, v25.4s, v31.s[0]
+	WORD $0x4f9b1341 // fmla v1.4s, v26.4s, v27.s[0]
+	WORD $0x4f9c1345 // fmla v5.4s, v26.4s, v28.s[0]
+	WORD $0x4f9d1349 // fmla v9.4s, v26.4s, v29.s[0]
+	WORD $0x4f9e134d // fmla v13.4s, v26.4s, v30.s[0]
+	WORD $0x4f9f1351 // fmla v17.4s, v26.4s, v31.s[0]
+	FLDPQ 32(R10), (F20, F21)
+	WORD $0x4f9b1282 // fmla v2.4s, v20.4s, v27.s[0]
+	WORD $0x4f9c1286 // fmla v6.4s, v20.4s, v28.s[0]
+	WORD $0x4f9d128a // fmla v10.4s, v20.4s, v29.s[0]
+	WORD $0x4f9e128e // fmla v14.4s, v20.4s, v30.s[0]
+	WORD $0x4f9f1292 // fmla v18.4s, v20.4s, v31.s[0]
+	WORD $0x4f9b12a3 // fmla v3.4s, v21.4s, v27.s[0]
+	WORD $0x4f9c12a7 // fmla v7.4s, v21.4s, v28.s[0]
+	WORD $0x4f9d12ab // fmla v11.4s, v21.4s, v29.s[0]
+	WORD $0x4f9e12af // fmla v15.4s, v21.4s, v30.s[0]
+	WORD $0x4f9f12b3 // fmla v19.4s, v21.4s, v31.s[0]
+	ADD $4, R0
+	ADD $4, R2
+	ADD $4, R3
+	ADD $4, R4
+	ADD $4, R5
+	ADD $64, R10
+	SUBS $1, R8
+	BGE label4
+label5:
+	ADD $1, R8
+	MOVD c+0(FP), R12
+	MOVD cStride+8(FP), R13
+	FSTPQ (F0, F1), 0(R12)
+	FSTPQ (F2, F3), 32(R12)
+	ADD R13<<2, R12
+	FSTPQ (F4, F5), 0(R12)
+	FSTPQ (F6, F7), 32(R12)
+	ADD R13<<2, R12
+	FSTPQ (F8, F9), 0(R12)
+	FSTPQ (F10, F11), 32(R12)
+	ADD R13<<2, R12
+	FSTPQ (F12, F13), 0(R12)
+	FSTPQ (F14, F15), 32(R12)
+	ADD R13<<2, R12
+	FSTPQ (F16, F17), 0(R12)
+	FSTPQ (F18, F19), 32(R12)
+	ADD R13<<2, R12
+	RET
+
 TEXT ·productF32x6(SB), NOSPLIT, $0-64
 	MOVD a+16(FP), R0
 	MOVD aStride+24(FP), R1
@@ -5921,6 +4302,856 @@ label5:
 	FSTPQ (F20, F21), 0(R13)
 	FSTPQ (F22, F23), 32(R13)
 	ADD R14<<2, R13
+	RET
+
+TEXT ·weigh1x1(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R4
+	MOVD ahead+40(FP), R5
+	MOVD offset+48(FP), R6
+	MOVD keys+56(FP), R7
+	SUBS $16, R7
+	BLT label2
+label1:
+	MOVD (R4), R8
+	MOVD (R4)(R5<<3), R9
+	ADD R6, R8
+	ADD R6, R9
+	ADD $8, R4
+	MOVD $4, R10
+label3:
+	PRFM 0(R9), PLDL1KEEP
+	PRFM 64(R9), PLDL1KEEP
+	ADD $128, R9
+	FMOVQ 0(R2), F4
+	FMOVQ 0(R8), F5
+	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
+	WORD $0x4e2178a5 // fcvtl2 v5.4s, v5.8h
+	WORD $0x4f8410c0 // fmla v0.4s, v6.4s, v4.s[0]
+	WORD $0x4f8410a1 // fmla v1.4s, v5.4s, v4.s[0]
+	FMOVQ 16(R8), F7
+	WORD $0x0e2178e8 // fcvtl v8.4s, v7.4h
+	WORD $0x4e2178e7 // fcvtl2 v7.4s, v7.8h
+	WORD $0x4f841102 // fmla v2.4s, v8.4s, v4.s[0]
+	WORD $0x4f8410e3 // fmla v3.4s, v7.4s, v4.s[0]
+	FMOVQ 32(R8), F9
+	WORD $0x0e21792a // fcvtl v10.4s, v9.4h
+	WORD $0x4e217929 // fcvtl2 v9.4s, v9.8h
+	WORD $0x4fa41140 // fmla v0.4s, v10.4s, v4.s[1]
+	WORD $0x4fa41121 // fmla v1.4s, v9.4s, v4.s[1]
+	FMOVQ 48(R8), F11
+	WORD $0x0e21796c // fcvtl v12.4s, v11.4h
+	WORD $0x4e21796b // fcvtl2 v11.4s, v11.8h
+	WORD $0x4fa41182 // fmla v2.4s, v12.4s, v4.s[1]
+	WORD $0x4fa41163 // fmla v3.4s, v11.4s, v4.s[1]
+	FMOVQ 64(R8), F13
+	WORD $0x0e2179ae // fcvtl v14.4s, v13.4h
+	WORD $0x4e2179ad // fcvtl2 v13.4s, v13.8h
+	WORD $0x4f8419c0 // fmla v0.4s, v14.4s, v4.s[2]
+	WORD $0x4f8419a1 // fmla v1.4s, v13.4s, v4.s[2]
+	FMOVQ 80(R8), F15
+	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
+	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
+	WORD $0x4f841a02 // fmla v2.4s, v16.4s, v4.s[2]
+	WORD $0x4f8419e3 // fmla v3.4s, v15.4s, v4.s[2]
+	FMOVQ 96(R8), F17
+	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
+	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
+	WORD $0x4fa41a40 // fmla v0.4s, v18.4s, v4.s[3]
+	WORD $0x4fa41a21 // fmla v1.4s, v17.4s, v4.s[3]
+	FMOVQ 112(R8), F19
+	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
+	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
+	WORD $0x4fa41a82 // fmla v2.4s, v20.4s, v4.s[3]
+	WORD $0x4fa41a63 // fmla v3.4s, v19.4s, v4.s[3]
+	ADD $16, R2
+	ADD $128, R8
+	SUB $1, R10
+	CBNZ R10, label3
+	SUBS $16, R7
+	BGE label1
+label2:
+	ADD $16, R7
+	CBZ R7, label4
+	MOVD (R4), R8
+	MOVD (R4)(R5<<3), R9
+	ADD R6, R8
+	ADD R6, R9
+	ADD $8, R4
+	SUBS $1, R7
+	BLT label6
+label5:
+	FMOVS 0(R2), F21
+	FMOVQ 0(R8), F22
+	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	WORD $0x4f9512e0 // fmla v0.4s, v23.4s, v21.s[0]
+	WORD $0x4f9512c1 // fmla v1.4s, v22.4s, v21.s[0]
+	FMOVQ 16(R8), F24
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	WORD $0x4f951322 // fmla v2.4s, v25.4s, v21.s[0]
+	WORD $0x4f951303 // fmla v3.4s, v24.4s, v21.s[0]
+	ADD $4, R2
+	ADD $32, R8
+	SUBS $1, R7
+	BGE label5
+label6:
+	ADD $1, R7
+label4:
+	MOVD c+0(FP), R11
+	MOVD cStride+8(FP), R12
+	FSTPQ (F0, F1), 0(R11)
+	FSTPQ (F2, F3), 32(R11)
+	ADD R12<<2, R11
+	RET
+
+TEXT ·weigh2x1(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	ADD R1<<2, R0
+	ADD R3<<2, R2, R4
+	FLDPQ 0(R0), (F4, F5)
+	FLDPQ 32(R0), (F6, F7)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R5
+	MOVD ahead+40(FP), R6
+	MOVD offset+48(FP), R7
+	MOVD keys+56(FP), R8
+	SUBS $16, R8
+	BLT label2
+label1:
+	MOVD (R5), R9
+	MOVD (R5)(R6<<3), R10
+	ADD R7, R9
+	ADD R7, R10
+	ADD $8, R5
+	MOVD $4, R11
+label3:
+	PRFM 0(R10), PLDL1KEEP
+	PRFM 64(R10), PLDL1KEEP
+	ADD $128, R10
+	FMOVQ 0(R2), F8
+	FMOVQ 0(R4), F9
+	FMOVQ 0(R9), F10
+	WORD $0x0e21794b // fcvtl v11.4s, v10.4h
+	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
+	WORD $0x4f881160 // fmla v0.4s, v11.4s, v8.s[0]
+	WORD $0x4f891164 // fmla v4.4s, v11.4s, v9.s[0]
+	WORD $0x4f881141 // fmla v1.4s, v10.4s, v8.s[0]
+	WORD $0x4f891145 // fmla v5.4s, v10.4s, v9.s[0]
+	FMOVQ 16(R9), F12
+	WORD $0x0e21798d // fcvtl v13.4s, v12.4h
+	WORD $0x4e21798c // fcvtl2 v12.4s, v12.8h
+	WORD $0x4f8811a2 // fmla v2.4s, v13.4s, v8.s[0]
+	WORD $0x4f8911a6 // fmla v6.4s, v13.4s, v9.s[0]
+	WORD $0x4f881183 // fmla v3.4s, v12.4s, v8.s[0]
+	WORD $0x4f891187 // fmla v7.4s, v12.4s, v9.s[0]
+	FMOVQ 32(R9), F14
+	WORD $0x0e2179cf // fcvtl v15.4s, v14.4h
+	WORD $0x4e2179ce // fcvtl2 v14.4s, v14.8h
+	WORD $0x4fa811e0 // fmla v0.4s, v15.4s, v8.s[1]
+	WORD $0x4fa911e4 // fmla v4.4s, v15.4s, v9.s[1]
+	WORD $0x4fa811c1 // fmla v1.4s, v14.4s, v8.s[1]
+	WORD $0x4fa911c5 // fmla v5.4s, v14.4s, v9.s[1]
+	FMOVQ 48(R9), F16
+	WORD $0x0e217a11 // fcvtl v17.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	WORD $0x4fa81222 // fmla v2.4s, v17.4s, v8.s[1]
+	WORD $0x4fa91226 // fmla v6.4s, v17.4s, v9.s[1]
+	WORD $0x4fa81203 // fmla v3.4s, v16.4s, v8.s[1]
+	WORD $0x4fa91207 // fmla v7.4s, v16.4s, v9.s[1]
+	FMOVQ 64(R9), F18
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4f881a60 // fmla v0.4s, v19.4s, v8.s[2]
+	WORD $0x4f891a64 // fmla v4.4s, v19.4s, v9.s[2]
+	WORD $0x4f881a41 // fmla v1.4s, v18.4s, v8.s[2]
+	WORD $0x4f891a45 // fmla v5.4s, v18.4s, v9.s[2]
+	FMOVQ 80(R9), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f881aa2 // fmla v2.4s, v21.4s, v8.s[2]
+	WORD $0x4f891aa6 // fmla v6.4s, v21.4s, v9.s[2]
+	WORD $0x4f881a83 // fmla v3.4s, v20.4s, v8.s[2]
+	WORD $0x4f891a87 // fmla v7.4s, v20.4s, v9.s[2]
+	FMOVQ 96(R9), F22
+	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	WORD $0x4fa81ae0 // fmla v0.4s, v23.4s, v8.s[3]
+	WORD $0x4fa91ae4 // fmla v4.4s, v23.4s, v9.s[3]
+	WORD $0x4fa81ac1 // fmla v1.4s, v22.4s, v8.s[3]
+	WORD $0x4fa91ac5 // fmla v5.4s, v22.4s, v9.s[3]
+	FMOVQ 112(R9), F24
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	WORD $0x4fa81b22 // fmla v2.4s, v25.4s, v8.s[3]
+	WORD $0x4fa91b26 // fmla v6.4s, v25.4s, v9.s[3]
+	WORD $0x4fa81b03 // fmla v3.4s, v24.4s, v8.s[3]
+	WORD $0x4fa91b07 // fmla v7.4s, v24.4s, v9.s[3]
+	ADD $16, R2
+	ADD $16, R4
+	ADD $128, R9
+	SUB $1, R11
+	CBNZ R11, label3
+	SUBS $16, R8
+	BGE label1
+label2:
+	ADD $16, R8
+	CBZ R8, label4
+	MOVD (R5), R9
+	MOVD (R5)(R6<<3), R10
+	ADD R7, R9
+	ADD R7, R10
+	ADD $8, R5
+	SUBS $1, R8
+	BLT label6
+label5:
+	FMOVS 0(R2), F26
+	FMOVS 0(R4), F27
+	FMOVQ 0(R9), F28
+	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	WORD $0x4f9a13a0 // fmla v0.4s, v29.4s, v26.s[0]
+	WORD $0x4f9b13a4 // fmla v4.4s, v29.4s, v27.s[0]
+	WORD $0x4f9a1381 // fmla v1.4s, v28.4s, v26.s[0]
+	WORD $0x4f9b1385 // fmla v5.4s, v28.4s, v27.s[0]
+	FMOVQ 16(R9), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f9a13e2 // fmla v2.4s, v31.4s, v26.s[0]
+	WORD $0x4f9b13e6 // fmla v6.4s, v31.4s, v27.s[0]
+	WORD $0x4f9a13c3 // fmla v3.4s, v30.4s, v26.s[0]
+	WORD $0x4f9b13c7 // fmla v7.4s, v30.4s, v27.s[0]
+	ADD $4, R2
+	ADD $4, R4
+	ADD $32, R9
+	SUBS $1, R8
+	BGE label5
+label6:
+	ADD $1, R8
+label4:
+	MOVD c+0(FP), R12
+	MOVD cStride+8(FP), R13
+	FSTPQ (F0, F1), 0(R12)
+	FSTPQ (F2, F3), 32(R12)
+	ADD R13<<2, R12
+	FSTPQ (F4, F5), 0(R12)
+	FSTPQ (F6, F7), 32(R12)
+	ADD R13<<2, R12
+	RET
+
+TEXT ·weigh3x1(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	ADD R1<<2, R0
+	ADD R3<<2, R2, R4
+	FLDPQ 0(R0), (F4, F5)
+	FLDPQ 32(R0), (F6, F7)
+	ADD R1<<2, R0
+	ADD R3<<2, R4, R5
+	FLDPQ 0(R0), (F8, F9)
+	FLDPQ 32(R0), (F10, F11)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R6
+	MOVD ahead+40(FP), R7
+	MOVD offset+48(FP), R8
+	MOVD keys+56(FP), R9
+	SUBS $16, R9
+	BLT label2
+label1:
+	MOVD (R6), R10
+	MOVD (R6)(R7<<3), R11
+	ADD R8, R10
+	ADD R8, R11
+	ADD $8, R6
+	MOVD $4, R12
+label3:
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	ADD $128, R11
+	FMOVQ 0(R2), F12
+	FMOVQ 0(R4), F13
+	FMOVQ 0(R5), F14
+	FMOVQ 0(R10), F15
+	WORD $0x0e2179f0 // fcvtl v16.4s, v15.4h
+	WORD $0x4e2179ef // fcvtl2 v15.4s, v15.8h
+	WORD $0x4f8c1200 // fmla v0.4s, v16.4s, v12.s[0]
+	WORD $0x4f8d1204 // fmla v4.4s, v16.4s, v13.s[0]
+	WORD $0x4f8e1208 // fmla v8.4s, v16.4s, v14.s[0]
+	WORD $0x4f8c11e1 // fmla v1.4s, v15.4s, v12.s[0]
+	WORD $0x4f8d11e5 // fmla v5.4s, v15.4s, v13.s[0]
+	WORD $0x4f8e11e9 // fmla v9.4s, v15.4s, v14.s[0]
+	FMOVQ 16(R10), F17
+	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
+	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
+	WORD $0x4f8c1242 // fmla v2.4s, v18.4s, v12.s[0]
+	WORD $0x4f8d1246 // fmla v6.4s, v18.4s, v13.s[0]
+	WORD $0x4f8e124a // fmla v10.4s, v18.4s, v14.s[0]
+	WORD $0x4f8c1223 // fmla v3.4s, v17.4s, v12.s[0]
+	WORD $0x4f8d1227 // fmla v7.4s, v17.4s, v13.s[0]
+	WORD $0x4f8e122b // fmla v11.4s, v17.4s, v14.s[0]
+	FMOVQ 32(R10), F19
+	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
+	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
+	WORD $0x4fac1280 // fmla v0.4s, v20.4s, v12.s[1]
+	WORD $0x4fad1284 // fmla v4.4s, v20.4s, v13.s[1]
+	WORD $0x4fae1288 // fmla v8.4s, v20.4s, v14.s[1]
+	WORD $0x4fac1261 // fmla v1.4s, v19.4s, v12.s[1]
+	WORD $0x4fad1265 // fmla v5.4s, v19.4s, v13.s[1]
+	WORD $0x4fae1269 // fmla v9.4s, v19.4s, v14.s[1]
+	FMOVQ 48(R10), F21
+	WORD $0x0e217ab6 // fcvtl v22.4s, v21.4h
+	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
+	WORD $0x4fac12c2 // fmla v2.4s, v22.4s, v12.s[1]
+	WORD $0x4fad12c6 // fmla v6.4s, v22.4s, v13.s[1]
+	WORD $0x4fae12ca // fmla v10.4s, v22.4s, v14.s[1]
+	WORD $0x4fac12a3 // fmla v3.4s, v21.4s, v12.s[1]
+	WORD $0x4fad12a7 // fmla v7.4s, v21.4s, v13.s[1]
+	WORD $0x4fae12ab // fmla v11.4s, v21.4s, v14.s[1]
+	FMOVQ 64(R10), F23
+	WORD $0x0e217af8 // fcvtl v24.4s, v23.4h
+	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
+	WORD $0x4f8c1b00 // fmla v0.4s, v24.4s, v12.s[2]
+	WORD $0x4f8d1b04 // fmla v4.4s, v24.4s, v13.s[2]
+	WORD $0x4f8e1b08 // fmla v8.4s, v24.4s, v14.s[2]
+	WORD $0x4f8c1ae1 // fmla v1.4s, v23.4s, v12.s[2]
+	WORD $0x4f8d1ae5 // fmla v5.4s, v23.4s, v13.s[2]
+	WORD $0x4f8e1ae9 // fmla v9.4s, v23.4s, v14.s[2]
+	FMOVQ 80(R10), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f8c1b42 // fmla v2.4s, v26.4s, v12.s[2]
+	WORD $0x4f8d1b46 // fmla v6.4s, v26.4s, v13.s[2]
+	WORD $0x4f8e1b4a // fmla v10.4s, v26.4s, v14.s[2]
+	WORD $0x4f8c1b23 // fmla v3.4s, v25.4s, v12.s[2]
+	WORD $0x4f8d1b27 // fmla v7.4s, v25.4s, v13.s[2]
+	WORD $0x4f8e1b2b // fmla v11.4s, v25.4s, v14.s[2]
+	FMOVQ 96(R10), F27
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4fac1b80 // fmla v0.4s, v28.4s, v12.s[3]
+	WORD $0x4fad1b84 // fmla v4.4s, v28.4s, v13.s[3]
+	WORD $0x4fae1b88 // fmla v8.4s, v28.4s, v14.s[3]
+	WORD $0x4fac1b61 // fmla v1.4s, v27.4s, v12.s[3]
+	WORD $0x4fad1b65 // fmla v5.4s, v27.4s, v13.s[3]
+	WORD $0x4fae1b69 // fmla v9.4s, v27.4s, v14.s[3]
+	FMOVQ 112(R10), F29
+	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fac1bc2 // fmla v2.4s, v30.4s, v12.s[3]
+	WORD $0x4fad1bc6 // fmla v6.4s, v30.4s, v13.s[3]
+	WORD $0x4fae1bca // fmla v10.4s, v30.4s, v14.s[3]
+	WORD $0x4fac1ba3 // fmla v3.4s, v29.4s, v12.s[3]
+	WORD $0x4fad1ba7 // fmla v7.4s, v29.4s, v13.s[3]
+	WORD $0x4fae1bab // fmla v11.4s, v29.4s, v14.s[3]
+	ADD $16, R2
+	ADD $16, R4
+	ADD $16, R5
+	ADD $128, R10
+	SUB $1, R12
+	CBNZ R12, label3
+	SUBS $16, R9
+	BGE label1
+label2:
+	ADD $16, R9
+	CBZ R9, label4
+	MOVD (R6), R10
+	MOVD (R6)(R7<<3), R11
+	ADD R8, R10
+	ADD R8, R11
+	ADD $8, R6
+	SUBS $1, R9
+	BLT label6
+label5:
+	FMOVS 0(R2), F31
+	FMOVS 0(R4), F16
+	FMOVS 0(R5), F15
+	FMOVQ 0(R10), F18
+	WORD $0x0e217a51 // fcvtl v17.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4f9f1220 // fmla v0.4s, v17.4s, v31.s[0]
+	WORD $0x4f901224 // fmla v4.4s, v17.4s, v16.s[0]
+	WORD $0x4f8f1228 // fmla v8.4s, v17.4s, v15.s[0]
+	WORD $0x4f9f1241 // fmla v1.4s, v18.4s, v31.s[0]
+	WORD $0x4f901245 // fmla v5.4s, v18.4s, v16.s[0]
+	WORD $0x4f8f1249 // fmla v9.4s, v18.4s, v15.s[0]
+	FMOVQ 16(R10), F20
+	WORD $0x0e217a93 // fcvtl v19.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f9f1262 // fmla v2.4s, v19.4s, v31.s[0]
+	WORD $0x4f901266 // fmla v6.4s, v19.4s, v16.s[0]
+	WORD $0x4f8f126a // fmla v10.4s, v19.4s, v15.s[0]
+	WORD $0x4f9f1283 // fmla v3.4s, v20.4s, v31.s[0]
+	WORD $0x4f901287 // fmla v7.4s, v20.4s, v16.s[0]
+	WORD $0x4f8f128b // fmla v11.4s, v20.4s, v15.s[0]
+	ADD $4, R2
+	ADD $4, R4
+	ADD $4, R5
+	ADD $32, R10
+	SUBS $1, R9
+	BGE label5
+label6:
+	ADD $1, R9
+label4:
+	MOVD c+0(FP), R13
+	MOVD cStride+8(FP), R14
+	FSTPQ (F0, F1), 0(R13)
+	FSTPQ (F2, F3), 32(R13)
+	ADD R14<<2, R13
+	FSTPQ (F4, F5), 0(R13)
+	FSTPQ (F6, F7), 32(R13)
+	ADD R14<<2, R13
+	FSTPQ (F8, F9), 0(R13)
+	FSTPQ (F10, F11), 32(R13)
+	ADD R14<<2, R13
+	RET
+
+TEXT ·weigh4x1(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	ADD R1<<2, R0
+	ADD R3<<2, R2, R4
+	FLDPQ 0(R0), (F4, F5)
+	FLDPQ 32(R0), (F6, F7)
+	ADD R1<<2, R0
+	ADD R3<<2, R4, R5
+	FLDPQ 0(R0), (F8, F9)
+	FLDPQ 32(R0), (F10, F11)
+	ADD R1<<2, R0
+	ADD R3<<2, R5, R6
+	FLDPQ 0(R0), (F12, F13)
+	FLDPQ 32(R0), (F14, F15)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R7
+	MOVD ahead+40(FP), R8
+	MOVD offset+48(FP), R9
+	MOVD keys+56(FP), R10
+	SUBS $16, R10
+	BLT label2
+label1:
+	MOVD (R7), R11
+	MOVD (R7)(R8<<3), R12
+	ADD R9, R11
+	ADD R9, R12
+	ADD $8, R7
+	MOVD $4, R13
+label3:
+	PRFM 0(R12), PLDL1KEEP
+	PRFM 64(R12), PLDL1KEEP
+	ADD $128, R12
+	FMOVQ 0(R2), F16
+	FMOVQ 0(R4), F17
+	FMOVQ 0(R5), F18
+	FMOVQ 0(R6), F19
+	FMOVQ 0(R11), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f9012a0 // fmla v0.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112a4 // fmla v4.4s, v21.4s, v17.s[0]
+	WORD $0x4f9212a8 // fmla v8.4s, v21.4s, v18.s[0]
+	WORD $0x4f9312ac // fmla v12.4s, v21.4s, v19.s[0]
+	WORD $0x4f901281 // fmla v1.4s, v20.4s, v16.s[0]
+	WORD $0x4f911285 // fmla v5.4s, v20.4s, v17.s[0]
+	WORD $0x4f921289 // fmla v9.4s, v20.4s, v18.s[0]
+	WORD $0x4f93128d // fmla v13.4s, v20.4s, v19.s[0]
+	FMOVQ 16(R11), F22
+	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	WORD $0x4f9012e2 // fmla v2.4s, v23.4s, v16.s[0]
+	WORD $0x4f9112e6 // fmla v6.4s, v23.4s, v17.s[0]
+	WORD $0x4f9212ea // fmla v10.4s, v23.4s, v18.s[0]
+	WORD $0x4f9312ee // fmla v14.4s, v23.4s, v19.s[0]
+	WORD $0x4f9012c3 // fmla v3.4s, v22.4s, v16.s[0]
+	WORD $0x4f9112c7 // fmla v7.4s, v22.4s, v17.s[0]
+	WORD $0x4f9212cb // fmla v11.4s, v22.4s, v18.s[0]
+	WORD $0x4f9312cf // fmla v15.4s, v22.4s, v19.s[0]
+	FMOVQ 32(R11), F24
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	WORD $0x4fb01320 // fmla v0.4s, v25.4s, v16.s[1]
+	WORD $0x4fb11324 // fmla v4.4s, v25.4s, v17.s[1]
+	WORD $0x4fb21328 // fmla v8.4s, v25.4s, v18.s[1]
+	WORD $0x4fb3132c // fmla v12.4s, v25.4s, v19.s[1]
+	WORD $0x4fb01301 // fmla v1.4s, v24.4s, v16.s[1]
+	WORD $0x4fb11305 // fmla v5.4s, v24.4s, v17.s[1]
+	WORD $0x4fb21309 // fmla v9.4s, v24.4s, v18.s[1]
+	WORD $0x4fb3130d // fmla v13.4s, v24.4s, v19.s[1]
+	FMOVQ 48(R11), F26
+	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	WORD $0x4fb01362 // fmla v2.4s, v27.4s, v16.s[1]
+	WORD $0x4fb11366 // fmla v6.4s, v27.4s, v17.s[1]
+	WORD $0x4fb2136a // fmla v10.4s, v27.4s, v18.s[1]
+	WORD $0x4fb3136e // fmla v14.4s, v27.4s, v19.s[1]
+	WORD $0x4fb01343 // fmla v3.4s, v26.4s, v16.s[1]
+	WORD $0x4fb11347 // fmla v7.4s, v26.4s, v17.s[1]
+	WORD $0x4fb2134b // fmla v11.4s, v26.4s, v18.s[1]
+	WORD $0x4fb3134f // fmla v15.4s, v26.4s, v19.s[1]
+	FMOVQ 64(R11), F28
+	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	WORD $0x4f901ba0 // fmla v0.4s, v29.4s, v16.s[2]
+	WORD $0x4f911ba4 // fmla v4.4s, v29.4s, v17.s[2]
+	WORD $0x4f921ba8 // fmla v8.4s, v29.4s, v18.s[2]
+	WORD $0x4f931bac // fmla v12.4s, v29.4s, v19.s[2]
+	WORD $0x4f901b81 // fmla v1.4s, v28.4s, v16.s[2]
+	WORD $0x4f911b85 // fmla v5.4s, v28.4s, v17.s[2]
+	WORD $0x4f921b89 // fmla v9.4s, v28.4s, v18.s[2]
+	WORD $0x4f931b8d // fmla v13.4s, v28.4s, v19.s[2]
+	FMOVQ 80(R11), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f901be2 // fmla v2.4s, v31.4s, v16.s[2]
+	WORD $0x4f911be6 // fmla v6.4s, v31.4s, v17.s[2]
+	WORD $0x4f921bea // fmla v10.4s, v31.4s, v18.s[2]
+	WORD $0x4f931bee // fmla v14.4s, v31.4s, v19.s[2]
+	WORD $0x4f901bc3 // fmla v3.4s, v30.4s, v16.s[2]
+	WORD $0x4f911bc7 // fmla v7.4s, v30.4s, v17.s[2]
+	WORD $0x4f921bcb // fmla v11.4s, v30.4s, v18.s[2]
+	WORD $0x4f931bcf // fmla v15.4s, v30.4s, v19.s[2]
+	FMOVQ 96(R11), F21
+	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
+	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
+	WORD $0x4fb01a80 // fmla v0.4s, v20.4s, v16.s[3]
+	WORD $0x4fb11a84 // fmla v4.4s, v20.4s, v17.s[3]
+	WORD $0x4fb21a88 // fmla v8.4s, v20.4s, v18.s[3]
+	WORD $0x4fb31a8c // fmla v12.4s, v20.4s, v19.s[3]
+	WORD $0x4fb01aa1 // fmla v1.4s, v21.4s, v16.s[3]
+	WORD $0x4fb11aa5 // fmla v5.4s, v21.4s, v17.s[3]
+	WORD $0x4fb21aa9 // fmla v9.4s, v21.4s, v18.s[3]
+	WORD $0x4fb31aad // fmla v13.4s, v21.4s, v19.s[3]
+	FMOVQ 112(R11), F23
+	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
+	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
+	WORD $0x4fb01ac2 // fmla v2.4s, v22.4s, v16.s[3]
+	WORD $0x4fb11ac6 // fmla v6.4s, v22.4s, v17.s[3]
+	WORD $0x4fb21aca // fmla v10.4s, v22.4s, v18.s[3]
+	WORD $0x4fb31ace // fmla v14.4s, v22.4s, v19.s[3]
+	WORD $0x4fb01ae3 // fmla v3.4s, v23.4s, v16.s[3]
+	WORD $0x4fb11ae7 // fmla v7.4s, v23.4s, v17.s[3]
+	WORD $0x4fb21aeb // fmla v11.4s, v23.4s, v18.s[3]
+	WORD $0x4fb31aef // fmla v15.4s, v23.4s, v19.s[3]
+	ADD $16, R2
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $128, R11
+	SUB $1, R13
+	CBNZ R13, label3
+	SUBS $16, R10
+	BGE label1
+label2:
+	ADD $16, R10
+	CBZ R10, label4
+	MOVD (R7), R11
+	MOVD (R7)(R8<<3), R12
+	ADD R9, R11
+	ADD R9, R12
+	ADD $8, R7
+	SUBS $1, R10
+	BLT label6
+label5:
+	FMOVS 0(R2), F25
+	FMOVS 0(R4), F24
+	FMOVS 0(R5), F27
+	FMOVS 0(R6), F26
+	FMOVQ 0(R11), F29
+	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4f991380 // fmla v0.4s, v28.4s, v25.s[0]
+	WORD $0x4f981384 // fmla v4.4s, v28.4s, v24.s[0]
+	WORD $0x4f9b1388 // fmla v8.4s, v28.4s, v27.s[0]
+	WORD $0x4f9a138c // fmla v12.4s, v28.4s, v26.s[0]
+	WORD $0x4f9913a1 // fmla v1.4s, v29.4s, v25.s[0]
+	WORD $0x4f9813a5 // fmla v5.4s, v29.4s, v24.s[0]
+	WORD $0x4f9b13a9 // fmla v9.4s, v29.4s, v27.s[0]
+	WORD $0x4f9a13ad // fmla v13.4s, v29.4s, v26.s[0]
+	FMOVQ 16(R11), F31
+	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4f9913c2 // fmla v2.4s, v30.4s, v25.s[0]
+	WORD $0x4f9813c6 // fmla v6.4s, v30.4s, v24.s[0]
+	WORD $0x4f9b13ca // fmla v10.4s, v30.4s, v27.s[0]
+	WORD $0x4f9a13ce // fmla v14.4s, v30.4s, v26.s[0]
+	WORD $0x4f9913e3 // fmla v3.4s, v31.4s, v25.s[0]
+	WORD $0x4f9813e7 // fmla v7.4s, v31.4s, v24.s[0]
+	WORD $0x4f9b13eb // fmla v11.4s, v31.4s, v27.s[0]
+	WORD $0x4f9a13ef // fmla v15.4s, v31.4s, v26.s[0]
+	ADD $4, R2
+	ADD $4, R4
+	ADD $4, R5
+	ADD $4, R6
+	ADD $32, R11
+	SUBS $1, R10
+	BGE label5
+label6:
+	ADD $1, R10
+label4:
+	MOVD c+0(FP), R14
+	MOVD cStride+8(FP), R15
+	FSTPQ (F0, F1), 0(R14)
+	FSTPQ (F2, F3), 32(R14)
+	ADD R15<<2, R14
+	FSTPQ (F4, F5), 0(R14)
+	FSTPQ (F6, F7), 32(R14)
+	ADD R15<<2, R14
+	FSTPQ (F8, F9), 0(R14)
+	FSTPQ (F10, F11), 32(R14)
+	ADD R15<<2, R14
+	FSTPQ (F12, F13), 0(R14)
+	FSTPQ (F14, F15), 32(R14)
+	ADD R15<<2, R14
+	RET
+
+TEXT ·weigh5x1(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	ADD R1<<2, R0
+	ADD R3<<2, R2, R4
+	FLDPQ 0(R0), (F4, F5)
+	FLDPQ 32(R0), (F6, F7)
+	ADD R1<<2, R0
+	ADD R3<<2, R4, R5
+	FLDPQ 0(R0), (F8, F9)
+	FLDPQ 32(R0), (F10, F11)
+	ADD R1<<2, R0
+	ADD R3<<2, R5, R6
+	FLDPQ 0(R0), (F12, F13)
+	FLDPQ 32(R0), (F14, F15)
+	ADD R1<<2, R0
+	ADD R3<<2, R6, R7
+	FLDPQ 0(R0), (F16, F17)
+	FLDPQ 32(R0), (F18, F19)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R8
+	MOVD ahead+40(FP), R9
+	MOVD offset+48(FP), R10
+	MOVD keys+56(FP), R11
+	SUBS $16, R11
+	BLT label2
+label1:
+	MOVD (R8), R12
+	MOVD (R8)(R9<<3), R13
+	ADD R10, R12
+	ADD R10, R13
+	ADD $8, R8
+	MOVD $4, R14
+label3:
+	PRFM 0(R13), PLDL1KEEP
+	PRFM 64(R13), PLDL1KEEP
+	ADD $128, R13
+	FMOVQ 0(R2), F20
+	FMOVQ 0(R4), F21
+	FMOVQ 0(R5), F22
+	FMOVQ 0(R6), F23
+	FMOVQ 0(R7), F24
+	FMOVQ 0(R12), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f941340 // fmla v0.4s, v26.4s, v20.s[0]
+	WORD $0x4f951344 // fmla v4.4s, v26.4s, v21.s[0]
+	WORD $0x4f961348 // fmla v8.4s, v26.4s, v22.s[0]
+	WORD $0x4f97134c // fmla v12.4s, v26.4s, v23.s[0]
+	WORD $0x4f981350 // fmla v16.4s, v26.4s, v24.s[0]
+	WORD $0x4f941321 // fmla v1.4s, v25.4s, v20.s[0]
+	WORD $0x4f951325 // fmla v5.4s, v25.4s, v21.s[0]
+	WORD $0x4f961329 // fmla v9.4s, v25.4s, v22.s[0]
+	WORD $0x4f97132d // fmla v13.4s, v25.4s, v23.s[0]
+	WORD $0x4f981331 // fmla v17.4s, v25.4s, v24.s[0]
+	FMOVQ 16(R12), F27
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f941382 // fmla v2.4s, v28.4s, v20.s[0]
+	WORD $0x4f951386 // fmla v6.4s, v28.4s, v21.s[0]
+	WORD $0x4f96138a // fmla v10.4s, v28.4s, v22.s[0]
+	WORD $0x4f97138e // fmla v14.4s, v28.4s, v23.s[0]
+	WORD $0x4f981392 // fmla v18.4s, v28.4s, v24.s[0]
+	WORD $0x4f941363 // fmla v3.4s, v27.4s, v20.s[0]
+	WORD $0x4f951367 // fmla v7.4s, v27.4s, v21.s[0]
+	WORD $0x4f96136b // fmla v11.4s, v27.4s, v22.s[0]
+	WORD $0x4f97136f // fmla v15.4s, v27.4s, v23.s[0]
+	WORD $0x4f981373 // fmla v19.4s, v27.4s, v24.s[0]
+	FMOVQ 32(R12), F29
+	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb413c0 // fmla v0.4s, v30.4s, v20.s[1]
+	WORD $0x4fb513c4 // fmla v4.4s, v30.4s, v21.s[1]
+	WORD $0x4fb613c8 // fmla v8.4s, v30.4s, v22.s[1]
+	WORD $0x4fb713cc // fmla v12.4s, v30.4s, v23.s[1]
+	WORD $0x4fb813d0 // fmla v16.4s, v30.4s, v24.s[1]
+	WORD $0x4fb413a1 // fmla v1.4s, v29.4s, v20.s[1]
+	WORD $0x4fb513a5 // fmla v5.4s, v29.4s, v21.s[1]
+	WORD $0x4fb613a9 // fmla v9.4s, v29.4s, v22.s[1]
+	WORD $0x4fb713ad // fmla v13.4s, v29.4s, v23.s[1]
+	WORD $0x4fb813b1 // fmla v17.4s, v29.4s, v24.s[1]
+	FMOVQ 48(R12), F31
+	WORD $0x0e217bfa // fcvtl v26.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb41342 // fmla v2.4s, v26.4s, v20.s[1]
+	WORD $0x4fb51346 // fmla v6.4s, v26.4s, v21.s[1]
+	WORD $0x4fb6134a // fmla v10.4s, v26.4s, v22.s[1]
+	WORD $0x4fb7134e // fmla v14.4s, v26.4s, v23.s[1]
+	WORD $0x4fb81352 // fmla v18.4s, v26.4s, v24.s[1]
+	WORD $0x4fb413e3 // fmla v3.4s, v31.4s, v20.s[1]
+	WORD $0x4fb513e7 // fmla v7.4s, v31.4s, v21.s[1]
+	WORD $0x4fb613eb // fmla v11.4s, v31.4s, v22.s[1]
+	WORD $0x4fb713ef // fmla v15.4s, v31.4s, v23.s[1]
+	WORD $0x4fb813f3 // fmla v19.4s, v31.4s, v24.s[1]
+	FMOVQ 64(R12), F25
+	WORD $0x0e217b3c // fcvtl v28.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f941b80 // fmla v0.4s, v28.4s, v20.s[2]
+	WORD $0x4f951b84 // fmla v4.4s, v28.4s, v21.s[2]
+	WORD $0x4f961b88 // fmla v8.4s, v28.4s, v22.s[2]
+	WORD $0x4f971b8c // fmla v12.4s, v28.4s, v23.s[2]
+	WORD $0x4f981b90 // fmla v16.4s, v28.4s, v24.s[2]
+	WORD $0x4f941b21 // fmla v1.4s, v25.4s, v20.s[2]
+	WORD $0x4f951b25 // fmla v5.4s, v25.4s, v21.s[2]
+	WORD $0x4f961b29 // fmla v9.4s, v25.4s, v22.s[2]
+	WORD $0x4f971b2d // fmla v13.4s, v25.4s, v23.s[2]
+	WORD $0x4f981b31 // fmla v17.4s, v25.4s, v24.s[2]
+	FMOVQ 80(R12), F27
+	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f941bc2 // fmla v2.4s, v30.4s, v20.s[2]
+	WORD $0x4f951bc6 // fmla v6.4s, v30.4s, v21.s[2]
+	WORD $0x4f961bca // fmla v10.4s, v30.4s, v22.s[2]
+	WORD $0x4f971bce // fmla v14.4s, v30.4s, v23.s[2]
+	WORD $0x4f981bd2 // fmla v18.4s, v30.4s, v24.s[2]
+	WORD $0x4f941b63 // fmla v3.4s, v27.4s, v20.s[2]
+	WORD $0x4f951b67 // fmla v7.4s, v27.4s, v21.s[2]
+	WORD $0x4f961b6b // fmla v11.4s, v27.4s, v22.s[2]
+	WORD $0x4f971b6f // fmla v15.4s, v27.4s, v23.s[2]
+	WORD $0x4f981b73 // fmla v19.4s, v27.4s, v24.s[2]
+	FMOVQ 96(R12), F29
+	WORD $0x0e217bba // fcvtl v26.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb41b40 // fmla v0.4s, v26.4s, v20.s[3]
+	WORD $0x4fb51b44 // fmla v4.4s, v26.4s, v21.s[3]
+	WORD $0x4fb61b48 // fmla v8.4s, v26.4s, v22.s[3]
+	WORD $0x4fb71b4c // fmla v12.4s, v26.4s, v23.s[3]
+	WORD $0x4fb81b50 // fmla v16.4s, v26.4s, v24.s[3]
+	WORD $0x4fb41ba1 // fmla v1.4s, v29.4s, v20.s[3]
+	WORD $0x4fb51ba5 // fmla v5.4s, v29.4s, v21.s[3]
+	WORD $0x4fb61ba9 // fmla v9.4s, v29.4s, v22.s[3]
+	WORD $0x4fb71bad // fmla v13.4s, v29.4s, v23.s[3]
+	WORD $0x4fb81bb1 // fmla v17.4s, v29.4s, v24.s[3]
+	FMOVQ 112(R12), F31
+	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb41b82 // fmla v2.4s, v28.4s, v20.s[3]
+	WORD $0x4fb51b86 // fmla v6.4s, v28.4s, v21.s[3]
+	WORD $0x4fb61b8a // fmla v10.4s, v28.4s, v22.s[3]
+	WORD $0x4fb71b8e // fmla v14.4s, v28.4s, v23.s[3]
+	WORD $0x4fb81b92 // fmla v18.4s, v28.4s, v24.s[3]
+	WORD $0x4fb41be3 // fmla v3.4s, v31.4s, v20.s[3]
+	WORD $0x4fb51be7 // fmla v7.4s, v31.4s, v21.s[3]
+	WORD $0x4fb61beb // fmla v11.4s, v31.4s, v22.s[3]
+	WORD $0x4fb71bef // fmla v15.4s, v31.4s, v23.s[3]
+	WORD $0x4fb81bf3 // fmla v19.4s, v31.4s, v24.s[3]
+	ADD $16, R2
+	ADD $16, R4
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	ADD $128, R12
+	SUB $1, R14
+	CBNZ R14, label3
+	SUBS $16, R11
+	BGE label1
+label2:
+	ADD $16, R11
+	CBZ R11, label4
+	MOVD (R8), R12
+	MOVD (R8)(R9<<3), R13
+	ADD R10, R12
+	ADD R10, R13
+	ADD $8, R8
+	SUBS $1, R11
+	BLT label6
+label5:
+	FMOVS 0(R2), F25
+	FMOVS 0(R4), F30
+	FMOVS 0(R5), F27
+	FMOVS 0(R6), F26
+	FMOVS 0(R7), F29
+	FMOVQ 0(R12), F28
+	WORD $0x0e217b9f // fcvtl v31.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	WORD $0x4f9913e0 // fmla v0.4s, v31.4s, v25.s[0]
+	WORD $0x4f9e13e4 // fmla v4.4s, v31.4s, v30.s[0]
+	WORD $0x4f9b13e8 // fmla v8.4s, v31.4s, v27.s[0]
+	WORD $0x4f9a13ec // fmla v12.4s, v31.4s, v26.s[0]
+	WORD $0x4f9d13f0 // fmla v16.4s, v31.4s, v29.s[0]
+	WORD $0x4f991381 // fmla v1.4s, v28.4s, v25.s[0]
+	WORD $0x4f9e1385 // fmla v5.4s, v28.4s, v30.s[0]
+	WORD $0x4f9b1389 // fmla v9.4s, v28.4s, v27.s[0]
+	WORD $0x4f9a138d // fmla v13.4s, v28.4s, v26.s[0]
+	WORD $0x4f9d1391 // fmla v17.4s, v28.4s, v29.s[0]
+	FMOVQ 16(R12), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f9912a2 // fmla v2.4s, v21.4s, v25.s[0]
+	WORD $0x4f9e12a6 // fmla v6.4s, v21.4s, v30.s[0]
+	WORD $0x4f9b12aa // fmla v10.4s, v21.4s, v27.s[0]
+	WORD $0x4f9a12ae // fmla v14.4s, v21.4s, v26.s[0]
+	WORD $0x4f9d12b2 // fmla v18.4s, v21.4s, v29.s[0]
+	WORD $0x4f991283 // fmla v3.4s, v20.4s, v25.s[0]
+	WORD $0x4f9e1287 // fmla v7.4s, v20.4s, v30.s[0]
+	WORD $0x4f9b128b // fmla v11.4s, v20.4s, v27.s[0]
+	WORD $0x4f9a128f // fmla v15.4s, v20.4s, v26.s[0]
+	WORD $0x4f9d1293 // fmla v19.4s, v20.4s, v29.s[0]
+	ADD $4, R2
+	ADD $4, R4
+	ADD $4, R5
+	ADD $4, R6
+	ADD $4, R7
+	ADD $32, R12
+	SUBS $1, R11
+	BGE label5
+label6:
+	ADD $1, R11
+label4:
+	MOVD c+0(FP), R15
+	MOVD cStride+8(FP), R16
+	FSTPQ (F0, F1), 0(R15)
+	FSTPQ (F2, F3), 32(R15)
+	ADD R16<<2, R15
+	FSTPQ (F4, F5), 0(R15)
+	FSTPQ (F6, F7), 32(R15)
+	ADD R16<<2, R15
+	FSTPQ (F8, F9), 0(R15)
+	FSTPQ (F10, F11), 32(R15)
+	ADD R16<<2, R15
+	FSTPQ (F12, F13), 0(R15)
+	FSTPQ (F14, F15), 32(R15)
+	ADD R16<<2, R15
+	FSTPQ (F16, F17), 0(R15)
+	FSTPQ (F18, F19), 32(R15)
+	ADD R16<<2, R15
 	RET
 
 TEXT ·weigh6x1(SB), NOSPLIT, $0-64
@@ -6186,6 +5417,775 @@ label4:
 	ADD R17<<2, R16
 	RET
 
+TEXT ·weigh1x4(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	FLDPQ 64(R0), (F4, F5)
+	FLDPQ 96(R0), (F6, F7)
+	FLDPQ 128(R0), (F8, F9)
+	FLDPQ 160(R0), (F10, F11)
+	FLDPQ 192(R0), (F12, F13)
+	FLDPQ 224(R0), (F14, F15)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R4
+	MOVD ahead+40(FP), R5
+	MOVD offset+48(FP), R6
+	MOVD keys+56(FP), R7
+	SUBS $16, R7
+	BLT label2
+label1:
+	MOVD (R4), R8
+	MOVD (R4)(R5<<3), R9
+	ADD R6, R8
+	ADD R6, R9
+	ADD $8, R4
+	MOVD $4, R10
+label3:
+	PRFM 0(R9), PLDL1KEEP
+	PRFM 64(R9), PLDL1KEEP
+	PRFM 128(R9), PLDL1KEEP
+	PRFM 192(R9), PLDL1KEEP
+	PRFM 256(R9), PLDL1KEEP
+	PRFM 320(R9), PLDL1KEEP
+	PRFM 384(R9), PLDL1KEEP
+	PRFM 448(R9), PLDL1KEEP
+	ADD $512, R9
+	FMOVQ 0(R2), F16
+	FMOVQ 0(R8), F17
+	WORD $0x0e217a32 // fcvtl v18.4s, v17.4h
+	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
+	WORD $0x4f901240 // fmla v0.4s, v18.4s, v16.s[0]
+	WORD $0x4f901221 // fmla v1.4s, v17.4s, v16.s[0]
+	FMOVQ 16(R8), F19
+	WORD $0x0e217a74 // fcvtl v20.4s, v19.4h
+	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
+	WORD $0x4f901282 // fmla v2.4s, v20.4s, v16.s[0]
+	WORD $0x4f901263 // fmla v3.4s, v19.4s, v16.s[0]
+	FMOVQ 512(R8), F21
+	WORD $0x0e217ab6 // fcvtl v22.4s, v21.4h
+	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
+	WORD $0x4f9012c4 // fmla v4.4s, v22.4s, v16.s[0]
+	WORD $0x4f9012a5 // fmla v5.4s, v21.4s, v16.s[0]
+	FMOVQ 528(R8), F23
+	WORD $0x0e217af8 // fcvtl v24.4s, v23.4h
+	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
+	WORD $0x4f901306 // fmla v6.4s, v24.4s, v16.s[0]
+	WORD $0x4f9012e7 // fmla v7.4s, v23.4s, v16.s[0]
+	FMOVQ 1024(R8), F25
+	WORD $0x0e217b3a // fcvtl v26.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f901348 // fmla v8.4s, v26.4s, v16.s[0]
+	WORD $0x4f901329 // fmla v9.4s, v25.4s, v16.s[0]
+	FMOVQ 1040(R8), F27
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f90138a // fmla v10.4s, v28.4s, v16.s[0]
+	WORD $0x4f90136b // fmla v11.4s, v27.4s, v16.s[0]
+	FMOVQ 1536(R8), F29
+	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4f9013cc // fmla v12.4s, v30.4s, v16.s[0]
+	WORD $0x4f9013ad // fmla v13.4s, v29.4s, v16.s[0]
+	FMOVQ 1552(R8), F31
+	WORD $0x0e217bf2 // fcvtl v18.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4f90124e // fmla v14.4s, v18.4s, v16.s[0]
+	WORD $0x4f9013ef // fmla v15.4s, v31.4s, v16.s[0]
+	FMOVQ 32(R8), F17
+	WORD $0x0e217a34 // fcvtl v20.4s, v17.4h
+	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
+	WORD $0x4fb01280 // fmla v0.4s, v20.4s, v16.s[1]
+	WORD $0x4fb01221 // fmla v1.4s, v17.4s, v16.s[1]
+	FMOVQ 48(R8), F19
+	WORD $0x0e217a76 // fcvtl v22.4s, v19.4h
+	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
+	WORD $0x4fb012c2 // fmla v2.4s, v22.4s, v16.s[1]
+	WORD $0x4fb01263 // fmla v3.4s, v19.4s, v16.s[1]
+	FMOVQ 544(R8), F21
+	WORD $0x0e217ab8 // fcvtl v24.4s, v21.4h
+	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
+	WORD $0x4fb01304 // fmla v4.4s, v24.4s, v16.s[1]
+	WORD $0x4fb012a5 // fmla v5.4s, v21.4s, v16.s[1]
+	FMOVQ 560(R8), F23
+	WORD $0x0e217afa // fcvtl v26.4s, v23.4h
+	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
+	WORD $0x4fb01346 // fmla v6.4s, v26.4s, v16.s[1]
+	WORD $0x4fb012e7 // fmla v7.4s, v23.4s, v16.s[1]
+	FMOVQ 1056(R8), F25
+	WORD $0x0e217b3c // fcvtl v28.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4fb01388 // fmla v8.4s, v28.4s, v16.s[1]
+	WORD $0x4fb01329 // fmla v9.4s, v25.4s, v16.s[1]
+	FMOVQ 1072(R8), F27
+	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4fb013ca // fmla v10.4s, v30.4s, v16.s[1]
+	WORD $0x4fb0136b // fmla v11.4s, v27.4s, v16.s[1]
+	FMOVQ 1568(R8), F29
+	WORD $0x0e217bb2 // fcvtl v18.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb0124c // fmla v12.4s, v18.4s, v16.s[1]
+	WORD $0x4fb013ad // fmla v13.4s, v29.4s, v16.s[1]
+	FMOVQ 1584(R8), F31
+	WORD $0x0e217bf4 // fcvtl v20.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb0128e // fmla v14.4s, v20.4s, v16.s[1]
+	WORD $0x4fb013ef // fmla v15.4s, v31.4s, v16.s[1]
+	FMOVQ 64(R8), F17
+	WORD $0x0e217a36 // fcvtl v22.4s, v17.4h
+	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
+	WORD $0x4f901ac0 // fmla v0.4s, v22.4s, v16.s[2]
+	WORD $0x4f901a21 // fmla v1.4s, v17.4s, v16.s[2]
+	FMOVQ 80(R8), F19
+	WORD $0x0e217a78 // fcvtl v24.4s, v19.4h
+	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
+	WORD $0x4f901b02 // fmla v2.4s, v24.4s, v16.s[2]
+	WORD $0x4f901a63 // fmla v3.4s, v19.4s, v16.s[2]
+	FMOVQ 576(R8), F21
+	WORD $0x0e217aba // fcvtl v26.4s, v21.4h
+	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
+	WORD $0x4f901b44 // fmla v4.4s, v26.4s, v16.s[2]
+	WORD $0x4f901aa5 // fmla v5.4s, v21.4s, v16.s[2]
+	FMOVQ 592(R8), F23
+	WORD $0x0e217afc // fcvtl v28.4s, v23.4h
+	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
+	WORD $0x4f901b86 // fmla v6.4s, v28.4s, v16.s[2]
+	WORD $0x4f901ae7 // fmla v7.4s, v23.4s, v16.s[2]
+	FMOVQ 1088(R8), F25
+	WORD $0x0e217b3e // fcvtl v30.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f901bc8 // fmla v8.4s, v30.4s, v16.s[2]
+	WORD $0x4f901b29 // fmla v9.4s, v25.4s, v16.s[2]
+	FMOVQ 1104(R8), F27
+	WORD $0x0e217b72 // fcvtl v18.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f901a4a // fmla v10.4s, v18.4s, v16.s[2]
+	WORD $0x4f901b6b // fmla v11.4s, v27.4s, v16.s[2]
+	FMOVQ 1600(R8), F29
+	WORD $0x0e217bb4 // fcvtl v20.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4f901a8c // fmla v12.4s, v20.4s, v16.s[2]
+	WORD $0x4f901bad // fmla v13.4s, v29.4s, v16.s[2]
+	FMOVQ 1616(R8), F31
+	WORD $0x0e217bf6 // fcvtl v22.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4f901ace // fmla v14.4s, v22.4s, v16.s[2]
+	WORD $0x4f901bef // fmla v15.4s, v31.4s, v16.s[2]
+	FMOVQ 96(R8), F17
+	WORD $0x0e217a38 // fcvtl v24.4s, v17.4h
+	WORD $0x4e217a31 // fcvtl2 v17.4s, v17.8h
+	WORD $0x4fb01b00 // fmla v0.4s, v24.4s, v16.s[3]
+	WORD $0x4fb01a21 // fmla v1.4s, v17.4s, v16.s[3]
+	FMOVQ 112(R8), F19
+	WORD $0x0e217a7a // fcvtl v26.4s, v19.4h
+	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
+	WORD $0x4fb01b42 // fmla v2.4s, v26.4s, v16.s[3]
+	WORD $0x4fb01a63 // fmla v3.4s, v19.4s, v16.s[3]
+	FMOVQ 608(R8), F21
+	WORD $0x0e217abc // fcvtl v28.4s, v21.4h
+	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
+	WORD $0x4fb01b84 // fmla v4.4s, v28.4s, v16.s[3]
+	WORD $0x4fb01aa5 // fmla v5.4s, v21.4s, v16.s[3]
+	FMOVQ 624(R8), F23
+	WORD $0x0e217afe // fcvtl v30.4s, v23.4h
+	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
+	WORD $0x4fb01bc6 // fmla v6.4s, v30.4s, v16.s[3]
+	WORD $0x4fb01ae7 // fmla v7.4s, v23.4s, v16.s[3]
+	FMOVQ 1120(R8), F25
+	WORD $0x0e217b32 // fcvtl v18.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4fb01a48 // fmla v8.4s, v18.4s, v16.s[3]
+	WORD $0x4fb01b29 // fmla v9.4s, v25.4s, v16.s[3]
+	FMOVQ 1136(R8), F27
+	WORD $0x0e217b74 // fcvtl v20.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4fb01a8a // fmla v10.4s, v20.4s, v16.s[3]
+	WORD $0x4fb01b6b // fmla v11.4s, v27.4s, v16.s[3]
+	FMOVQ 1632(R8), F29
+	WORD $0x0e217bb6 // fcvtl v22.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb01acc // fmla v12.4s, v22.4s, v16.s[3]
+	WORD $0x4fb01bad // fmla v13.4s, v29.4s, v16.s[3]
+	FMOVQ 1648(R8), F31
+	WORD $0x0e217bf8 // fcvtl v24.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb01b0e // fmla v14.4s, v24.4s, v16.s[3]
+	WORD $0x4fb01bef // fmla v15.4s, v31.4s, v16.s[3]
+	ADD $16, R2
+	ADD $128, R8
+	SUB $1, R10
+	CBNZ R10, label3
+	SUBS $16, R7
+	BGE label1
+label2:
+	ADD $16, R7
+	CBZ R7, label4
+	MOVD (R4), R8
+	MOVD (R4)(R5<<3), R9
+	ADD R6, R8
+	ADD R6, R9
+	ADD $8, R4
+	SUBS $1, R7
+	BLT label6
+label5:
+	FMOVS 0(R2), F17
+	FMOVQ 0(R8), F26
+	WORD $0x0e217b53 // fcvtl v19.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	WORD $0x4f911260 // fmla v0.4s, v19.4s, v17.s[0]
+	WORD $0x4f911341 // fmla v1.4s, v26.4s, v17.s[0]
+	FMOVQ 16(R8), F28
+	WORD $0x0e217b95 // fcvtl v21.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	WORD $0x4f9112a2 // fmla v2.4s, v21.4s, v17.s[0]
+	WORD $0x4f911383 // fmla v3.4s, v28.4s, v17.s[0]
+	FMOVQ 512(R8), F30
+	WORD $0x0e217bd7 // fcvtl v23.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f9112e4 // fmla v4.4s, v23.4s, v17.s[0]
+	WORD $0x4f9113c5 // fmla v5.4s, v30.4s, v17.s[0]
+	FMOVQ 528(R8), F18
+	WORD $0x0e217a59 // fcvtl v25.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4f911326 // fmla v6.4s, v25.4s, v17.s[0]
+	WORD $0x4f911247 // fmla v7.4s, v18.4s, v17.s[0]
+	FMOVQ 1024(R8), F20
+	WORD $0x0e217a9b // fcvtl v27.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f911368 // fmla v8.4s, v27.4s, v17.s[0]
+	WORD $0x4f911289 // fmla v9.4s, v20.4s, v17.s[0]
+	FMOVQ 1040(R8), F22
+	WORD $0x0e217add // fcvtl v29.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	WORD $0x4f9113aa // fmla v10.4s, v29.4s, v17.s[0]
+	WORD $0x4f9112cb // fmla v11.4s, v22.4s, v17.s[0]
+	FMOVQ 1536(R8), F24
+	WORD $0x0e217b1f // fcvtl v31.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	WORD $0x4f9113ec // fmla v12.4s, v31.4s, v17.s[0]
+	WORD $0x4f91130d // fmla v13.4s, v24.4s, v17.s[0]
+	FMOVQ 1552(R8), F16
+	WORD $0x0e217a13 // fcvtl v19.4s, v16.4h
+	WORD $0x4e217a10 // fcvtl2 v16.4s, v16.8h
+	WORD $0x4f91126e // fmla v14.4s, v19.4s, v17.s[0]
+	WORD $0x4f91120f // fmla v15.4s, v16.4s, v17.s[0]
+	ADD $4, R2
+	ADD $32, R8
+	SUBS $1, R7
+	BGE label5
+label6:
+	ADD $1, R7
+label4:
+	MOVD c+0(FP), R11
+	MOVD cStride+8(FP), R12
+	FSTPQ (F0, F1), 0(R11)
+	FSTPQ (F2, F3), 32(R11)
+	FSTPQ (F4, F5), 64(R11)
+	FSTPQ (F6, F7), 96(R11)
+	FSTPQ (F8, F9), 128(R11)
+	FSTPQ (F10, F11), 160(R11)
+	FSTPQ (F12, F13), 192(R11)
+	FSTPQ (F14, F15), 224(R11)
+	ADD R12<<2, R11
+	RET
+
+TEXT ·weigh2x2(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	FLDPQ 64(R0), (F4, F5)
+	FLDPQ 96(R0), (F6, F7)
+	ADD R1<<2, R0
+	ADD R3<<2, R2, R4
+	FLDPQ 0(R0), (F8, F9)
+	FLDPQ 32(R0), (F10, F11)
+	FLDPQ 64(R0), (F12, F13)
+	FLDPQ 96(R0), (F14, F15)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R5
+	MOVD ahead+40(FP), R6
+	MOVD offset+48(FP), R7
+	MOVD keys+56(FP), R8
+	SUBS $16, R8
+	BLT label2
+label1:
+	MOVD (R5), R9
+	MOVD (R5)(R6<<3), R10
+	ADD R7, R9
+	ADD R7, R10
+	ADD $8, R5
+	MOVD $4, R11
+label3:
+	PRFM 0(R10), PLDL1KEEP
+	PRFM 64(R10), PLDL1KEEP
+	PRFM 128(R10), PLDL1KEEP
+	PRFM 192(R10), PLDL1KEEP
+	ADD $256, R10
+	FMOVQ 0(R2), F16
+	FMOVQ 0(R4), F17
+	FMOVQ 0(R9), F18
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4f901260 // fmla v0.4s, v19.4s, v16.s[0]
+	WORD $0x4f911268 // fmla v8.4s, v19.4s, v17.s[0]
+	WORD $0x4f901241 // fmla v1.4s, v18.4s, v16.s[0]
+	WORD $0x4f911249 // fmla v9.4s, v18.4s, v17.s[0]
+	FMOVQ 16(R9), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4f9012a2 // fmla v2.4s, v21.4s, v16.s[0]
+	WORD $0x4f9112aa // fmla v10.4s, v21.4s, v17.s[0]
+	WORD $0x4f901283 // fmla v3.4s, v20.4s, v16.s[0]
+	WORD $0x4f91128b // fmla v11.4s, v20.4s, v17.s[0]
+	FMOVQ 512(R9), F22
+	WORD $0x0e217ad7 // fcvtl v23.4s, v22.4h
+	WORD $0x4e217ad6 // fcvtl2 v22.4s, v22.8h
+	WORD $0x4f9012e4 // fmla v4.4s, v23.4s, v16.s[0]
+	WORD $0x4f9112ec // fmla v12.4s, v23.4s, v17.s[0]
+	WORD $0x4f9012c5 // fmla v5.4s, v22.4s, v16.s[0]
+	WORD $0x4f9112cd // fmla v13.4s, v22.4s, v17.s[0]
+	FMOVQ 528(R9), F24
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	WORD $0x4f901326 // fmla v6.4s, v25.4s, v16.s[0]
+	WORD $0x4f91132e // fmla v14.4s, v25.4s, v17.s[0]
+	WORD $0x4f901307 // fmla v7.4s, v24.4s, v16.s[0]
+	WORD $0x4f91130f // fmla v15.4s, v24.4s, v17.s[0]
+	FMOVQ 32(R9), F26
+	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	WORD $0x4fb01360 // fmla v0.4s, v27.4s, v16.s[1]
+	WORD $0x4fb11368 // fmla v8.4s, v27.4s, v17.s[1]
+	WORD $0x4fb01341 // fmla v1.4s, v26.4s, v16.s[1]
+	WORD $0x4fb11349 // fmla v9.4s, v26.4s, v17.s[1]
+	FMOVQ 48(R9), F28
+	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	WORD $0x4fb013a2 // fmla v2.4s, v29.4s, v16.s[1]
+	WORD $0x4fb113aa // fmla v10.4s, v29.4s, v17.s[1]
+	WORD $0x4fb01383 // fmla v3.4s, v28.4s, v16.s[1]
+	WORD $0x4fb1138b // fmla v11.4s, v28.4s, v17.s[1]
+	FMOVQ 544(R9), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4fb013e4 // fmla v4.4s, v31.4s, v16.s[1]
+	WORD $0x4fb113ec // fmla v12.4s, v31.4s, v17.s[1]
+	WORD $0x4fb013c5 // fmla v5.4s, v30.4s, v16.s[1]
+	WORD $0x4fb113cd // fmla v13.4s, v30.4s, v17.s[1]
+	FMOVQ 560(R9), F19
+	WORD $0x0e217a72 // fcvtl v18.4s, v19.4h
+	WORD $0x4e217a73 // fcvtl2 v19.4s, v19.8h
+	WORD $0x4fb01246 // fmla v6.4s, v18.4s, v16.s[1]
+	WORD $0x4fb1124e // fmla v14.4s, v18.4s, v17.s[1]
+	WORD $0x4fb01267 // fmla v7.4s, v19.4s, v16.s[1]
+	WORD $0x4fb1126f // fmla v15.4s, v19.4s, v17.s[1]
+	FMOVQ 64(R9), F21
+	WORD $0x0e217ab4 // fcvtl v20.4s, v21.4h
+	WORD $0x4e217ab5 // fcvtl2 v21.4s, v21.8h
+	WORD $0x4f901a80 // fmla v0.4s, v20.4s, v16.s[2]
+	WORD $0x4f911a88 // fmla v8.4s, v20.4s, v17.s[2]
+	WORD $0x4f901aa1 // fmla v1.4s, v21.4s, v16.s[2]
+	WORD $0x4f911aa9 // fmla v9.4s, v21.4s, v17.s[2]
+	FMOVQ 80(R9), F23
+	WORD $0x0e217af6 // fcvtl v22.4s, v23.4h
+	WORD $0x4e217af7 // fcvtl2 v23.4s, v23.8h
+	WORD $0x4f901ac2 // fmla v2.4s, v22.4s, v16.s[2]
+	WORD $0x4f911aca // fmla v10.4s, v22.4s, v17.s[2]
+	WORD $0x4f901ae3 // fmla v3.4s, v23.4s, v16.s[2]
+	WORD $0x4f911aeb // fmla v11.4s, v23.4s, v17.s[2]
+	FMOVQ 576(R9), F25
+	WORD $0x0e217b38 // fcvtl v24.4s, v25.4h
+	WORD $0x4e217b39 // fcvtl2 v25.4s, v25.8h
+	WORD $0x4f901b04 // fmla v4.4s, v24.4s, v16.s[2]
+	WORD $0x4f911b0c // fmla v12.4s, v24.4s, v17.s[2]
+	WORD $0x4f901b25 // fmla v5.4s, v25.4s, v16.s[2]
+	WORD $0x4f911b2d // fmla v13.4s, v25.4s, v17.s[2]
+	FMOVQ 592(R9), F27
+	WORD $0x0e217b7a // fcvtl v26.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f901b46 // fmla v6.4s, v26.4s, v16.s[2]
+	WORD $0x4f911b4e // fmla v14.4s, v26.4s, v17.s[2]
+	WORD $0x4f901b67 // fmla v7.4s, v27.4s, v16.s[2]
+	WORD $0x4f911b6f // fmla v15.4s, v27.4s, v17.s[2]
+	FMOVQ 96(R9), F29
+	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb01b80 // fmla v0.4s, v28.4s, v16.s[3]
+	WORD $0x4fb11b88 // fmla v8.4s, v28.4s, v17.s[3]
+	WORD $0x4fb01ba1 // fmla v1.4s, v29.4s, v16.s[3]
+	WORD $0x4fb11ba9 // fmla v9.4s, v29.4s, v17.s[3]
+	FMOVQ 112(R9), F31
+	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb01bc2 // fmla v2.4s, v30.4s, v16.s[3]
+	WORD $0x4fb11bca // fmla v10.4s, v30.4s, v17.s[3]
+	WORD $0x4fb01be3 // fmla v3.4s, v31.4s, v16.s[3]
+	WORD $0x4fb11beb // fmla v11.4s, v31.4s, v17.s[3]
+	FMOVQ 608(R9), F18
+	WORD $0x0e217a53 // fcvtl v19.4s, v18.4h
+	WORD $0x4e217a52 // fcvtl2 v18.4s, v18.8h
+	WORD $0x4fb01a64 // fmla v4.4s, v19.4s, v16.s[3]
+	WORD $0x4fb11a6c // fmla v12.4s, v19.4s, v17.s[3]
+	WORD $0x4fb01a45 // fmla v5.4s, v18.4s, v16.s[3]
+	WORD $0x4fb11a4d // fmla v13.4s, v18.4s, v17.s[3]
+	FMOVQ 624(R9), F20
+	WORD $0x0e217a95 // fcvtl v21.4s, v20.4h
+	WORD $0x4e217a94 // fcvtl2 v20.4s, v20.8h
+	WORD $0x4fb01aa6 // fmla v6.4s, v21.4s, v16.s[3]
+	WORD $0x4fb11aae // fmla v14.4s, v21.4s, v17.s[3]
+	WORD $0x4fb01a87 // fmla v7.4s, v20.4s, v16.s[3]
+	WORD $0x4fb11a8f // fmla v15.4s, v20.4s, v17.s[3]
+	ADD $16, R2
+	ADD $16, R4
+	ADD $128, R9
+	SUB $1, R11
+	CBNZ R11, label3
+	SUBS $16, R8
+	BGE label1
+label2:
+	ADD $16, R8
+	CBZ R8, label4
+	MOVD (R5), R9
+	MOVD (R5)(R6<<3), R10
+	ADD R7, R9
+	ADD R7, R10
+	ADD $8, R5
+	SUBS $1, R8
+	BLT label6
+label5:
+	FMOVS 0(R2), F22
+	FMOVS 0(R4), F23
+	FMOVQ 0(R9), F24
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	WORD $0x4f961320 // fmla v0.4s, v25.4s, v22.s[0]
+	WORD $0x4f971328 // fmla v8.4s, v25.4s, v23.s[0]
+	WORD $0x4f961301 // fmla v1.4s, v24.4s, v22.s[0]
+	WORD $0x4f971309 // fmla v9.4s, v24.4s, v23.s[0]
+	FMOVQ 16(R9), F26
+	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	WORD $0x4f961362 // fmla v2.4s, v27.4s, v22.s[0]
+	WORD $0x4f97136a // fmla v10.4s, v27.4s, v23.s[0]
+	WORD $0x4f961343 // fmla v3.4s, v26.4s, v22.s[0]
+	WORD $0x4f97134b // fmla v11.4s, v26.4s, v23.s[0]
+	FMOVQ 512(R9), F28
+	WORD $0x0e217b9d // fcvtl v29.4s, v28.4h
+	WORD $0x4e217b9c // fcvtl2 v28.4s, v28.8h
+	WORD $0x4f9613a4 // fmla v4.4s, v29.4s, v22.s[0]
+	WORD $0x4f9713ac // fmla v12.4s, v29.4s, v23.s[0]
+	WORD $0x4f961385 // fmla v5.4s, v28.4s, v22.s[0]
+	WORD $0x4f97138d // fmla v13.4s, v28.4s, v23.s[0]
+	FMOVQ 528(R9), F30
+	WORD $0x0e217bdf // fcvtl v31.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f9613e6 // fmla v6.4s, v31.4s, v22.s[0]
+	WORD $0x4f9713ee // fmla v14.4s, v31.4s, v23.s[0]
+	WORD $0x4f9613c7 // fmla v7.4s, v30.4s, v22.s[0]
+	WORD $0x4f9713cf // fmla v15.4s, v30.4s, v23.s[0]
+	ADD $4, R2
+	ADD $4, R4
+	ADD $32, R9
+	SUBS $1, R8
+	BGE label5
+label6:
+	ADD $1, R8
+label4:
+	MOVD c+0(FP), R12
+	MOVD cStride+8(FP), R13
+	FSTPQ (F0, F1), 0(R12)
+	FSTPQ (F2, F3), 32(R12)
+	FSTPQ (F4, F5), 64(R12)
+	FSTPQ (F6, F7), 96(R12)
+	ADD R13<<2, R12
+	FSTPQ (F8, F9), 0(R12)
+	FSTPQ (F10, F11), 32(R12)
+	FSTPQ (F12, F13), 64(R12)
+	FSTPQ (F14, F15), 96(R12)
+	ADD R13<<2, R12
+	RET
+
+TEXT ·weigh3x2(SB), NOSPLIT, $0-64
+	MOVD c+0(FP), R0
+	MOVD cStride+8(FP), R1
+	MOVD a+16(FP), R2
+	MOVD aStride+24(FP), R3
+	FLDPQ 0(R0), (F0, F1)
+	FLDPQ 32(R0), (F2, F3)
+	FLDPQ 64(R0), (F4, F5)
+	FLDPQ 96(R0), (F6, F7)
+	ADD R1<<2, R0
+	ADD R3<<2, R2, R4
+	FLDPQ 0(R0), (F8, F9)
+	FLDPQ 32(R0), (F10, F11)
+	FLDPQ 64(R0), (F12, F13)
+	FLDPQ 96(R0), (F14, F15)
+	ADD R1<<2, R0
+	ADD R3<<2, R4, R5
+	FLDPQ 0(R0), (F16, F17)
+	FLDPQ 32(R0), (F18, F19)
+	FLDPQ 64(R0), (F20, F21)
+	FLDPQ 96(R0), (F22, F23)
+	ADD R1<<2, R0
+	MOVD pages+32(FP), R6
+	MOVD ahead+40(FP), R7
+	MOVD offset+48(FP), R8
+	MOVD keys+56(FP), R9
+	SUBS $16, R9
+	BLT label2
+label1:
+	MOVD (R6), R10
+	MOVD (R6)(R7<<3), R11
+	ADD R8, R10
+	ADD R8, R11
+	ADD $8, R6
+	MOVD $4, R12
+label3:
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	PRFM 128(R11), PLDL1KEEP
+	PRFM 192(R11), PLDL1KEEP
+	ADD $256, R11
+	FMOVQ 0(R2), F24
+	FMOVQ 0(R4), F25
+	FMOVQ 0(R5), F26
+	FMOVQ 0(R10), F27
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f981380 // fmla v0.4s, v28.4s, v24.s[0]
+	WORD $0x4f991388 // fmla v8.4s, v28.4s, v25.s[0]
+	WORD $0x4f9a1390 // fmla v16.4s, v28.4s, v26.s[0]
+	WORD $0x4f981361 // fmla v1.4s, v27.4s, v24.s[0]
+	WORD $0x4f991369 // fmla v9.4s, v27.4s, v25.s[0]
+	WORD $0x4f9a1371 // fmla v17.4s, v27.4s, v26.s[0]
+	FMOVQ 16(R10), F29
+	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4f9813c2 // fmla v2.4s, v30.4s, v24.s[0]
+	WORD $0x4f9913ca // fmla v10.4s, v30.4s, v25.s[0]
+	WORD $0x4f9a13d2 // fmla v18.4s, v30.4s, v26.s[0]
+	WORD $0x4f9813a3 // fmla v3.4s, v29.4s, v24.s[0]
+	WORD $0x4f9913ab // fmla v11.4s, v29.4s, v25.s[0]
+	WORD $0x4f9a13b3 // fmla v19.4s, v29.4s, v26.s[0]
+	FMOVQ 512(R10), F31
+	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4f981384 // fmla v4.4s, v28.4s, v24.s[0]
+	WORD $0x4f99138c // fmla v12.4s, v28.4s, v25.s[0]
+	WORD $0x4f9a1394 // fmla v20.4s, v28.4s, v26.s[0]
+	WORD $0x4f9813e5 // fmla v5.4s, v31.4s, v24.s[0]
+	WORD $0x4f9913ed // fmla v13.4s, v31.4s, v25.s[0]
+	WORD $0x4f9a13f5 // fmla v21.4s, v31.4s, v26.s[0]
+	FMOVQ 528(R10), F27
+	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f9813c6 // fmla v6.4s, v30.4s, v24.s[0]
+	WORD $0x4f9913ce // fmla v14.4s, v30.4s, v25.s[0]
+	WORD $0x4f9a13d6 // fmla v22.4s, v30.4s, v26.s[0]
+	WORD $0x4f981367 // fmla v7.4s, v27.4s, v24.s[0]
+	WORD $0x4f99136f // fmla v15.4s, v27.4s, v25.s[0]
+	WORD $0x4f9a1377 // fmla v23.4s, v27.4s, v26.s[0]
+	FMOVQ 32(R10), F29
+	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb81380 // fmla v0.4s, v28.4s, v24.s[1]
+	WORD $0x4fb91388 // fmla v8.4s, v28.4s, v25.s[1]
+	WORD $0x4fba1390 // fmla v16.4s, v28.4s, v26.s[1]
+	WORD $0x4fb813a1 // fmla v1.4s, v29.4s, v24.s[1]
+	WORD $0x4fb913a9 // fmla v9.4s, v29.4s, v25.s[1]
+	WORD $0x4fba13b1 // fmla v17.4s, v29.4s, v26.s[1]
+	FMOVQ 48(R10), F31
+	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb813c2 // fmla v2.4s, v30.4s, v24.s[1]
+	WORD $0x4fb913ca // fmla v10.4s, v30.4s, v25.s[1]
+	WORD $0x4fba13d2 // fmla v18.4s, v30.4s, v26.s[1]
+	WORD $0x4fb813e3 // fmla v3.4s, v31.4s, v24.s[1]
+	WORD $0x4fb913eb // fmla v11.4s, v31.4s, v25.s[1]
+	WORD $0x4fba13f3 // fmla v19.4s, v31.4s, v26.s[1]
+	FMOVQ 544(R10), F27
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4fb81384 // fmla v4.4s, v28.4s, v24.s[1]
+	WORD $0x4fb9138c // fmla v12.4s, v28.4s, v25.s[1]
+	WORD $0x4fba1394 // fmla v20.4s, v28.4s, v26.s[1]
+	WORD $0x4fb81365 // fmla v5.4s, v27.4s, v24.s[1]
+	WORD $0x4fb9136d // fmla v13.4s, v27.4s, v25.s[1]
+	WORD $0x4fba1375 // fmla v21.4s, v27.4s, v26.s[1]
+	FMOVQ 560(R10), F29
+	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb813c6 // fmla v6.4s, v30.4s, v24.s[1]
+	WORD $0x4fb913ce // fmla v14.4s, v30.4s, v25.s[1]
+	WORD $0x4fba13d6 // fmla v22.4s, v30.4s, v26.s[1]
+	WORD $0x4fb813a7 // fmla v7.4s, v29.4s, v24.s[1]
+	WORD $0x4fb913af // fmla v15.4s, v29.4s, v25.s[1]
+	WORD $0x4fba13b7 // fmla v23.4s, v29.4s, v26.s[1]
+	FMOVQ 64(R10), F31
+	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4f981b80 // fmla v0.4s, v28.4s, v24.s[2]
+	WORD $0x4f991b88 // fmla v8.4s, v28.4s, v25.s[2]
+	WORD $0x4f9a1b90 // fmla v16.4s, v28.4s, v26.s[2]
+	WORD $0x4f981be1 // fmla v1.4s, v31.4s, v24.s[2]
+	WORD $0x4f991be9 // fmla v9.4s, v31.4s, v25.s[2]
+	WORD $0x4f9a1bf1 // fmla v17.4s, v31.4s, v26.s[2]
+	FMOVQ 80(R10), F27
+	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4f981bc2 // fmla v2.4s, v30.4s, v24.s[2]
+	WORD $0x4f991bca // fmla v10.4s, v30.4s, v25.s[2]
+	WORD $0x4f9a1bd2 // fmla v18.4s, v30.4s, v26.s[2]
+	WORD $0x4f981b63 // fmla v3.4s, v27.4s, v24.s[2]
+	WORD $0x4f991b6b // fmla v11.4s, v27.4s, v25.s[2]
+	WORD $0x4f9a1b73 // fmla v19.4s, v27.4s, v26.s[2]
+	FMOVQ 576(R10), F29
+	WORD $0x0e217bbc // fcvtl v28.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4f981b84 // fmla v4.4s, v28.4s, v24.s[2]
+	WORD $0x4f991b8c // fmla v12.4s, v28.4s, v25.s[2]
+	WORD $0x4f9a1b94 // fmla v20.4s, v28.4s, v26.s[2]
+	WORD $0x4f981ba5 // fmla v5.4s, v29.4s, v24.s[2]
+	WORD $0x4f991bad // fmla v13.4s, v29.4s, v25.s[2]
+	WORD $0x4f9a1bb5 // fmla v21.4s, v29.4s, v26.s[2]
+	FMOVQ 592(R10), F31
+	WORD $0x0e217bfe // fcvtl v30.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4f981bc6 // fmla v6.4s, v30.4s, v24.s[2]
+	WORD $0x4f991bce // fmla v14.4s, v30.4s, v25.s[2]
+	WORD $0x4f9a1bd6 // fmla v22.4s, v30.4s, v26.s[2]
+	WORD $0x4f981be7 // fmla v7.4s, v31.4s, v24.s[2]
+	WORD $0x4f991bef // fmla v15.4s, v31.4s, v25.s[2]
+	WORD $0x4f9a1bf7 // fmla v23.4s, v31.4s, v26.s[2]
+	FMOVQ 96(R10), F27
+	WORD $0x0e217b7c // fcvtl v28.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4fb81b80 // fmla v0.4s, v28.4s, v24.s[3]
+	WORD $0x4fb91b88 // fmla v8.4s, v28.4s, v25.s[3]
+	WORD $0x4fba1b90 // fmla v16.4s, v28.4s, v26.s[3]
+	WORD $0x4fb81b61 // fmla v1.4s, v27.4s, v24.s[3]
+	WORD $0x4fb91b69 // fmla v9.4s, v27.4s, v25.s[3]
+	WORD $0x4fba1b71 // fmla v17.4s, v27.4s, v26.s[3]
+	FMOVQ 112(R10), F29
+	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4fb81bc2 // fmla v2.4s, v30.4s, v24.s[3]
+	WORD $0x4fb91bca // fmla v10.4s, v30.4s, v25.s[3]
+	WORD $0x4fba1bd2 // fmla v18.4s, v30.4s, v26.s[3]
+	WORD $0x4fb81ba3 // fmla v3.4s, v29.4s, v24.s[3]
+	WORD $0x4fb91bab // fmla v11.4s, v29.4s, v25.s[3]
+	WORD $0x4fba1bb3 // fmla v19.4s, v29.4s, v26.s[3]
+	FMOVQ 608(R10), F31
+	WORD $0x0e217bfc // fcvtl v28.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	WORD $0x4fb81b84 // fmla v4.4s, v28.4s, v24.s[3]
+	WORD $0x4fb91b8c // fmla v12.4s, v28.4s, v25.s[3]
+	WORD $0x4fba1b94 // fmla v20.4s, v28.4s, v26.s[3]
+	WORD $0x4fb81be5 // fmla v5.4s, v31.4s, v24.s[3]
+	WORD $0x4fb91bed // fmla v13.4s, v31.4s, v25.s[3]
+	WORD $0x4fba1bf5 // fmla v21.4s, v31.4s, v26.s[3]
+	FMOVQ 624(R10), F27
+	WORD $0x0e217b7e // fcvtl v30.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	WORD $0x4fb81bc6 // fmla v6.4s, v30.4s, v24.s[3]
+	WORD $0x4fb91bce // fmla v14.4s, v30.4s, v25.s[3]
+	WORD $0x4fba1bd6 // fmla v22.4s, v30.4s, v26.s[3]
+	WORD $0x4fb81b67 // fmla v7.4s, v27.4s, v24.s[3]
+	WORD $0x4fb91b6f // fmla v15.4s, v27.4s, v25.s[3]
+	WORD $0x4fba1b77 // fmla v23.4s, v27.4s, v26.s[3]
+	ADD $16, R2
+	ADD $16, R4
+	ADD $16, R5
+	ADD $128, R10
+	SUB $1, R12
+	CBNZ R12, label3
+	SUBS $16, R9
+	BGE label1
+label2:
+	ADD $16, R9
+	CBZ R9, label4
+	MOVD (R6), R10
+	MOVD (R6)(R7<<3), R11
+	ADD R8, R10
+	ADD R8, R11
+	ADD $8, R6
+	SUBS $1, R9
+	BLT label6
+label5:
+	FMOVS 0(R2), F29
+	FMOVS 0(R4), F28
+	FMOVS 0(R5), F31
+	FMOVQ 0(R10), F30
+	WORD $0x0e217bdb // fcvtl v27.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f9d1360 // fmla v0.4s, v27.4s, v29.s[0]
+	WORD $0x4f9c1368 // fmla v8.4s, v27.4s, v28.s[0]
+	WORD $0x4f9f1370 // fmla v16.4s, v27.4s, v31.s[0]
+	WORD $0x4f9d13c1 // fmla v1.4s, v30.4s, v29.s[0]
+	WORD $0x4f9c13c9 // fmla v9.4s, v30.4s, v28.s[0]
+	WORD $0x4f9f13d1 // fmla v17.4s, v30.4s, v31.s[0]
+	FMOVQ 16(R10), F24
+	WORD $0x0e217b19 // fcvtl v25.4s, v24.4h
+	WORD $0x4e217b18 // fcvtl2 v24.4s, v24.8h
+	WORD $0x4f9d1322 // fmla v2.4s, v25.4s, v29.s[0]
+	WORD $0x4f9c132a // fmla v10.4s, v25.4s, v28.s[0]
+	WORD $0x4f9f1332 // fmla v18.4s, v25.4s, v31.s[0]
+	WORD $0x4f9d1303 // fmla v3.4s, v24.4s, v29.s[0]
+	WORD $0x4f9c130b // fmla v11.4s, v24.4s, v28.s[0]
+	WORD $0x4f9f1313 // fmla v19.4s, v24.4s, v31.s[0]
+	FMOVQ 512(R10), F26
+	WORD $0x0e217b5b // fcvtl v27.4s, v26.4h
+	WORD $0x4e217b5a // fcvtl2 v26.4s, v26.8h
+	WORD $0x4f9d1364 // fmla v4.4s, v27.4s, v29.s[0]
+	WORD $0x4f9c136c // fmla v12.4s, v27.4s, v28.s[0]
+	WORD $0x4f9f1374 // fmla v20.4s, v27.4s, v31.s[0]
+	WORD $0x4f9d1345 // fmla v5.4s, v26.4s, v29.s[0]
+	WORD $0x4f9c134d // fmla v13.4s, v26.4s, v28.s[0]
+	WORD $0x4f9f1355 // fmla v21.4s, v26.4s, v31.s[0]
+	FMOVQ 528(R10), F30
+	WORD $0x0e217bd9 // fcvtl v25.4s, v30.4h
+	WORD $0x4e217bde // fcvtl2 v30.4s, v30.8h
+	WORD $0x4f9d1326 // fmla v6.4s, v25.4s, v29.s[0]
+	WORD $0x4f9c132e // fmla v14.4s, v25.4s, v28.s[0]
+	WORD $0x4f9f1336 // fmla v22.4s, v25.4s, v31.s[0]
+	WORD $0x4f9d13c7 // fmla v7.4s, v30.4s, v29.s[0]
+	WORD $0x4f9c13cf // fmla v15.4s, v30.4s, v28.s[0]
+	WORD $0x4f9f13d7 // fmla v23.4s, v30.4s, v31.s[0]
+	ADD $4, R2
+	ADD $4, R4
+	ADD $4, R5
+	ADD $32, R10
+	SUBS $1, R9
+	BGE label5
+label6:
+	ADD $1, R9
+label4:
+	MOVD c+0(FP), R13
+	MOVD cStride+8(FP), R14
+	FSTPQ (F0, F1), 0(R13)
+	FSTPQ (F2, F3), 32(R13)
+	FSTPQ (F4, F5), 64(R13)
+	FSTPQ (F6, F7), 96(R13)
+	ADD R14<<2, R13
+	FSTPQ (F8, F9), 0(R13)
+	FSTPQ (F10, F11), 32(R13)
+	FSTPQ (F12, F13), 64(R13)
+	FSTPQ (F14, F15), 96(R13)
+	ADD R14<<2, R13
+	FSTPQ (F16, F17), 0(R13)
+	FSTPQ (F18, F19), 32(R13)
+	FSTPQ (F20, F21), 64(R13)
+	FSTPQ (F22, F23), 96(R13)
+	ADD R14<<2, R13
+	RET
+
 TEXT ·quantiseQ8_0(SB), NOSPLIT, $0-24
 	MOVD records+0(FP), R0
 	MOVD x+8(FP), R1
@@ -6361,6 +6361,900 @@ label1:
 	BGE label1
 label2:
 	ADD $1, R2
+	RET
+
+TEXT ·wideRun32x1(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	PRFM 192(R2), PLDL2KEEP
+	PRFM 256(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 32(R6), F2
+	FMOVQ 32(R6), F3
+	FMOVQ 0(R6), F4
+	FLDPQ 32(R5), (F5, F6)
+	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
+	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	FLDPQ 64(R5), (F7, F8)
+	WORD $0x4fa4e0e2 // sdot v2.4s, v7.16b, v4.4b[1]
+	WORD $0x4fa4e103 // sdot v3.4s, v8.16b, v4.4b[1]
+	FLDPQ 96(R5), (F9, F10)
+	WORD $0x4f84e922 // sdot v2.4s, v9.16b, v4.4b[2]
+	WORD $0x4f84e943 // sdot v3.4s, v10.16b, v4.4b[2]
+	FLDPQ 128(R5), (F11, F12)
+	WORD $0x4fa4e962 // sdot v2.4s, v11.16b, v4.4b[3]
+	WORD $0x4fa4e983 // sdot v3.4s, v12.16b, v4.4b[3]
+	FMOVQ 16(R6), F13
+	FLDPQ 160(R5), (F14, F15)
+	WORD $0x4f8de1c2 // sdot v2.4s, v14.16b, v13.4b[0]
+	WORD $0x4f8de1e3 // sdot v3.4s, v15.16b, v13.4b[0]
+	FLDPQ 192(R5), (F16, F17)
+	WORD $0x4fade202 // sdot v2.4s, v16.16b, v13.4b[1]
+	WORD $0x4fade223 // sdot v3.4s, v17.16b, v13.4b[1]
+	FLDPQ 224(R5), (F18, F19)
+	WORD $0x4f8dea42 // sdot v2.4s, v18.16b, v13.4b[2]
+	WORD $0x4f8dea63 // sdot v3.4s, v19.16b, v13.4b[2]
+	FLDPQ 256(R5), (F20, F21)
+	WORD $0x4fadea82 // sdot v2.4s, v20.16b, v13.4b[3]
+	WORD $0x4fadeaa3 // sdot v3.4s, v21.16b, v13.4b[3]
+	FLDPQ 0(R5), (F22, F23)
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e36dc42 // fmul v2.4s, v2.4s, v22.4s
+	WORD $0x6e37dc63 // fmul v3.4s, v3.4s, v23.4s
+	FMOVD 48(R6), F24
+	WORD $0x4f981040 // fmla v0.4s, v2.4s, v24.s[0]
+	WORD $0x4f981061 // fmla v1.4s, v3.4s, v24.s[0]
+	ADD $576, R5
+	ADD $384, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	ADD $32, R0
+	ADD $288, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideRun32x2(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	PRFM 192(R2), PLDL2KEEP
+	PRFM 256(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 32(R6), F4
+	FMOVQ 32(R6), F5
+	FMOVQ 96(R6), F6
+	FMOVQ 96(R6), F7
+	FMOVQ 0(R6), F8
+	FMOVQ 64(R6), F9
+	FLDPQ 32(R5), (F10, F11)
+	WORD $0x4f88e144 // sdot v4.4s, v10.16b, v8.4b[0]
+	WORD $0x4f89e146 // sdot v6.4s, v10.16b, v9.4b[0]
+	WORD $0x4f88e165 // sdot v5.4s, v11.16b, v8.4b[0]
+	WORD $0x4f89e167 // sdot v7.4s, v11.16b, v9.4b[0]
+	FLDPQ 64(R5), (F12, F13)
+	WORD $0x4fa8e184 // sdot v4.4s, v12.16b, v8.4b[1]
+	WORD $0x4fa9e186 // sdot v6.4s, v12.16b, v9.4b[1]
+	WORD $0x4fa8e1a5 // sdot v5.4s, v13.16b, v8.4b[1]
+	WORD $0x4fa9e1a7 // sdot v7.4s, v13.16b, v9.4b[1]
+	FLDPQ 96(R5), (F14, F15)
+	WORD $0x4f88e9c4 // sdot v4.4s, v14.16b, v8.4b[2]
+	WORD $0x4f89e9c6 // sdot v6.4s, v14.16b, v9.4b[2]
+	WORD $0x4f88e9e5 // sdot v5.4s, v15.16b, v8.4b[2]
+	WORD $0x4f89e9e7 // sdot v7.4s, v15.16b, v9.4b[2]
+	FLDPQ 128(R5), (F16, F17)
+	WORD $0x4fa8ea04 // sdot v4.4s, v16.16b, v8.4b[3]
+	WORD $0x4fa9ea06 // sdot v6.4s, v16.16b, v9.4b[3]
+	WORD $0x4fa8ea25 // sdot v5.4s, v17.16b, v8.4b[3]
+	WORD $0x4fa9ea27 // sdot v7.4s, v17.16b, v9.4b[3]
+	FMOVQ 16(R6), F18
+	FMOVQ 80(R6), F19
+	FLDPQ 160(R5), (F20, F21)
+	WORD $0x4f92e284 // sdot v4.4s, v20.16b, v18.4b[0]
+	WORD $0x4f93e286 // sdot v6.4s, v20.16b, v19.4b[0]
+	WORD $0x4f92e2a5 // sdot v5.4s, v21.16b, v18.4b[0]
+	WORD $0x4f93e2a7 // sdot v7.4s, v21.16b, v19.4b[0]
+	FLDPQ 192(R5), (F22, F23)
+	WORD $0x4fb2e2c4 // sdot v4.4s, v22.16b, v18.4b[1]
+	WORD $0x4fb3e2c6 // sdot v6.4s, v22.16b, v19.4b[1]
+	WORD $0x4fb2e2e5 // sdot v5.4s, v23.16b, v18.4b[1]
+	WORD $0x4fb3e2e7 // sdot v7.4s, v23.16b, v19.4b[1]
+	FLDPQ 224(R5), (F24, F25)
+	WORD $0x4f92eb04 // sdot v4.4s, v24.16b, v18.4b[2]
+	WORD $0x4f93eb06 // sdot v6.4s, v24.16b, v19.4b[2]
+	WORD $0x4f92eb25 // sdot v5.4s, v25.16b, v18.4b[2]
+	WORD $0x4f93eb27 // sdot v7.4s, v25.16b, v19.4b[2]
+	FLDPQ 256(R5), (F26, F27)
+	WORD $0x4fb2eb44 // sdot v4.4s, v26.16b, v18.4b[3]
+	WORD $0x4fb3eb46 // sdot v6.4s, v26.16b, v19.4b[3]
+	WORD $0x4fb2eb65 // sdot v5.4s, v27.16b, v18.4b[3]
+	WORD $0x4fb3eb67 // sdot v7.4s, v27.16b, v19.4b[3]
+	FLDPQ 0(R5), (F28, F29)
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e3cdc84 // fmul v4.4s, v4.4s, v28.4s
+	WORD $0x6e3ddca5 // fmul v5.4s, v5.4s, v29.4s
+	WORD $0x6e3cdcc6 // fmul v6.4s, v6.4s, v28.4s
+	WORD $0x6e3ddce7 // fmul v7.4s, v7.4s, v29.4s
+	FMOVD 48(R6), F30
+	WORD $0x4f9e1080 // fmla v0.4s, v4.4s, v30.s[0]
+	WORD $0x4f9e10a1 // fmla v1.4s, v5.4s, v30.s[0]
+	FMOVD 112(R6), F31
+	WORD $0x4f9f10c2 // fmla v2.4s, v6.4s, v31.s[0]
+	WORD $0x4f9f10e3 // fmla v3.4s, v7.4s, v31.s[0]
+	ADD $576, R5
+	ADD $384, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	ADD $32, R0
+	ADD $288, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideRun32x3(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	PRFM 192(R2), PLDL2KEEP
+	PRFM 256(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 32(R6), F6
+	FMOVQ 32(R6), F7
+	FMOVQ 96(R6), F8
+	FMOVQ 96(R6), F9
+	FMOVQ 160(R6), F10
+	FMOVQ 160(R6), F11
+	FMOVQ 0(R6), F12
+	FMOVQ 64(R6), F13
+	FMOVQ 128(R6), F14
+	FLDPQ 32(R5), (F15, F16)
+	WORD $0x4f8ce1e6 // sdot v6.4s, v15.16b, v12.4b[0]
+	WORD $0x4f8de1e8 // sdot v8.4s, v15.16b, v13.4b[0]
+	WORD $0x4f8ee1ea // sdot v10.4s, v15.16b, v14.4b[0]
+	WORD $0x4f8ce207 // sdot v7.4s, v16.16b, v12.4b[0]
+	WORD $0x4f8de209 // sdot v9.4s, v16.16b, v13.4b[0]
+	WORD $0x4f8ee20b // sdot v11.4s, v16.16b, v14.4b[0]
+	FLDPQ 64(R5), (F17, F18)
+	WORD $0x4face226 // sdot v6.4s, v17.16b, v12.4b[1]
+	WORD $0x4fade228 // sdot v8.4s, v17.16b, v13.4b[1]
+	WORD $0x4faee22a // sdot v10.4s, v17.16b, v14.4b[1]
+	WORD $0x4face247 // sdot v7.4s, v18.16b, v12.4b[1]
+	WORD $0x4fade249 // sdot v9.4s, v18.16b, v13.4b[1]
+	WORD $0x4faee24b // sdot v11.4s, v18.16b, v14.4b[1]
+	FLDPQ 96(R5), (F19, F20)
+	WORD $0x4f8cea66 // sdot v6.4s, v19.16b, v12.4b[2]
+	WORD $0x4f8dea68 // sdot v8.4s, v19.16b, v13.4b[2]
+	WORD $0x4f8eea6a // sdot v10.4s, v19.16b, v14.4b[2]
+	WORD $0x4f8cea87 // sdot v7.4s, v20.16b, v12.4b[2]
+	WORD $0x4f8dea89 // sdot v9.4s, v20.16b, v13.4b[2]
+	WORD $0x4f8eea8b // sdot v11.4s, v20.16b, v14.4b[2]
+	FLDPQ 128(R5), (F21, F22)
+	WORD $0x4faceaa6 // sdot v6.4s, v21.16b, v12.4b[3]
+	WORD $0x4fadeaa8 // sdot v8.4s, v21.16b, v13.4b[3]
+	WORD $0x4faeeaaa // sdot v10.4s, v21.16b, v14.4b[3]
+	WORD $0x4faceac7 // sdot v7.4s, v22.16b, v12.4b[3]
+	WORD $0x4fadeac9 // sdot v9.4s, v22.16b, v13.4b[3]
+	WORD $0x4faeeacb // sdot v11.4s, v22.16b, v14.4b[3]
+	FMOVQ 16(R6), F23
+	FMOVQ 80(R6), F24
+	FMOVQ 144(R6), F25
+	FLDPQ 160(R5), (F26, F27)
+	WORD $0x4f97e346 // sdot v6.4s, v26.16b, v23.4b[0]
+	WORD $0x4f98e348 // sdot v8.4s, v26.16b, v24.4b[0]
+	WORD $0x4f99e34a // sdot v10.4s, v26.16b, v25.4b[0]
+	WORD $0x4f97e367 // sdot v7.4s, v27.16b, v23.4b[0]
+	WORD $0x4f98e369 // sdot v9.4s, v27.16b, v24.4b[0]
+	WORD $0x4f99e36b // sdot v11.4s, v27.16b, v25.4b[0]
+	FLDPQ 192(R5), (F28, F29)
+	WORD $0x4fb7e386 // sdot v6.4s, v28.16b, v23.4b[1]
+	WORD $0x4fb8e388 // sdot v8.4s, v28.16b, v24.4b[1]
+	WORD $0x4fb9e38a // sdot v10.4s, v28.16b, v25.4b[1]
+	WORD $0x4fb7e3a7 // sdot v7.4s, v29.16b, v23.4b[1]
+	WORD $0x4fb8e3a9 // sdot v9.4s, v29.16b, v24.4b[1]
+	WORD $0x4fb9e3ab // sdot v11.4s, v29.16b, v25.4b[1]
+	FLDPQ 224(R5), (F30, F31)
+	WORD $0x4f97ebc6 // sdot v6.4s, v30.16b, v23.4b[2]
+	WORD $0x4f98ebc8 // sdot v8.4s, v30.16b, v24.4b[2]
+	WORD $0x4f99ebca // sdot v10.4s, v30.16b, v25.4b[2]
+	WORD $0x4f97ebe7 // sdot v7.4s, v31.16b, v23.4b[2]
+	WORD $0x4f98ebe9 // sdot v9.4s, v31.16b, v24.4b[2]
+	WORD $0x4f99ebeb // sdot v11.4s, v31.16b, v25.4b[2]
+	FLDPQ 256(R5), (F15, F16)
+	WORD $0x4fb7e9e6 // sdot v6.4s, v15.16b, v23.4b[3]
+	WORD $0x4fb8e9e8 // sdot v8.4s, v15.16b, v24.4b[3]
+	WORD $0x4fb9e9ea // sdot v10.4s, v15.16b, v25.4b[3]
+	WORD $0x4fb7ea07 // sdot v7.4s, v16.16b, v23.4b[3]
+	WORD $0x4fb8ea09 // sdot v9.4s, v16.16b, v24.4b[3]
+	WORD $0x4fb9ea0b // sdot v11.4s, v16.16b, v25.4b[3]
+	FLDPQ 0(R5), (F17, F18)
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e31dcc6 // fmul v6.4s, v6.4s, v17.4s
+	WORD $0x6e32dce7 // fmul v7.4s, v7.4s, v18.4s
+	WORD $0x6e31dd08 // fmul v8.4s, v8.4s, v17.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x6e31dd4a // fmul v10.4s, v10.4s, v17.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	FMOVD 48(R6), F19
+	WORD $0x4f9310c0 // fmla v0.4s, v6.4s, v19.s[0]
+	WORD $0x4f9310e1 // fmla v1.4s, v7.4s, v19.s[0]
+	FMOVD 112(R6), F20
+	WORD $0x4f941102 // fmla v2.4s, v8.4s, v20.s[0]
+	WORD $0x4f941123 // fmla v3.4s, v9.4s, v20.s[0]
+	FMOVD 176(R6), F21
+	WORD $0x4f951144 // fmla v4.4s, v10.4s, v21.s[0]
+	WORD $0x4f951165 // fmla v5.4s, v11.4s, v21.s[0]
+	ADD $576, R5
+	ADD $384, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	FSTPQ (F4, F5), 512(R0)
+	ADD $32, R0
+	ADD $288, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideRun32x4(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	PRFM 192(R2), PLDL2KEEP
+	PRFM 256(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 32(R6), F8
+	FMOVQ 32(R6), F9
+	FMOVQ 96(R6), F10
+	FMOVQ 96(R6), F11
+	FMOVQ 160(R6), F12
+	FMOVQ 160(R6), F13
+	FMOVQ 224(R6), F14
+	FMOVQ 224(R6), F15
+	FMOVQ 0(R6), F16
+	FMOVQ 64(R6), F17
+	FMOVQ 128(R6), F18
+	FMOVQ 192(R6), F19
+	FLDPQ 32(R5), (F20, F21)
+	WORD $0x4f90e288 // sdot v8.4s, v20.16b, v16.4b[0]
+	WORD $0x4f91e28a // sdot v10.4s, v20.16b, v17.4b[0]
+	WORD $0x4f92e28c // sdot v12.4s, v20.16b, v18.4b[0]
+	WORD $0x4f93e28e // sdot v14.4s, v20.16b, v19.4b[0]
+	WORD $0x4f90e2a9 // sdot v9.4s, v21.16b, v16.4b[0]
+	WORD $0x4f91e2ab // sdot v11.4s, v21.16b, v17.4b[0]
+	WORD $0x4f92e2ad // sdot v13.4s, v21.16b, v18.4b[0]
+	WORD $0x4f93e2af // sdot v15.4s, v21.16b, v19.4b[0]
+	FLDPQ 64(R5), (F22, F23)
+	WORD $0x4fb0e2c8 // sdot v8.4s, v22.16b, v16.4b[1]
+	WORD $0x4fb1e2ca // sdot v10.4s, v22.16b, v17.4b[1]
+	WORD $0x4fb2e2cc // sdot v12.4s, v22.16b, v18.4b[1]
+	WORD $0x4fb3e2ce // sdot v14.4s, v22.16b, v19.4b[1]
+	WORD $0x4fb0e2e9 // sdot v9.4s, v23.16b, v16.4b[1]
+	WORD $0x4fb1e2eb // sdot v11.4s, v23.16b, v17.4b[1]
+	WORD $0x4fb2e2ed // sdot v13.4s, v23.16b, v18.4b[1]
+	WORD $0x4fb3e2ef // sdot v15.4s, v23.16b, v19.4b[1]
+	FLDPQ 96(R5), (F24, F25)
+	WORD $0x4f90eb08 // sdot v8.4s, v24.16b, v16.4b[2]
+	WORD $0x4f91eb0a // sdot v10.4s, v24.16b, v17.4b[2]
+	WORD $0x4f92eb0c // sdot v12.4s, v24.16b, v18.4b[2]
+	WORD $0x4f93eb0e // sdot v14.4s, v24.16b, v19.4b[2]
+	WORD $0x4f90eb29 // sdot v9.4s, v25.16b, v16.4b[2]
+	WORD $0x4f91eb2b // sdot v11.4s, v25.16b, v17.4b[2]
+	WORD $0x4f92eb2d // sdot v13.4s, v25.16b, v18.4b[2]
+	WORD $0x4f93eb2f // sdot v15.4s, v25.16b, v19.4b[2]
+	FLDPQ 128(R5), (F26, F27)
+	WORD $0x4fb0eb48 // sdot v8.4s, v26.16b, v16.4b[3]
+	WORD $0x4fb1eb4a // sdot v10.4s, v26.16b, v17.4b[3]
+	WORD $0x4fb2eb4c // sdot v12.4s, v26.16b, v18.4b[3]
+	WORD $0x4fb3eb4e // sdot v14.4s, v26.16b, v19.4b[3]
+	WORD $0x4fb0eb69 // sdot v9.4s, v27.16b, v16.4b[3]
+	WORD $0x4fb1eb6b // sdot v11.4s, v27.16b, v17.4b[3]
+	WORD $0x4fb2eb6d // sdot v13.4s, v27.16b, v18.4b[3]
+	WORD $0x4fb3eb6f // sdot v15.4s, v27.16b, v19.4b[3]
+	FMOVQ 16(R6), F28
+	FMOVQ 80(R6), F29
+	FMOVQ 144(R6), F30
+	FMOVQ 208(R6), F31
+	FLDPQ 160(R5), (F20, F21)
+	WORD $0x4f9ce288 // sdot v8.4s, v20.16b, v28.4b[0]
+	WORD $0x4f9de28a // sdot v10.4s, v20.16b, v29.4b[0]
+	WORD $0x4f9ee28c // sdot v12.4s, v20.16b, v30.4b[0]
+	WORD $0x4f9fe28e // sdot v14.4s, v20.16b, v31.4b[0]
+	WORD $0x4f9ce2a9 // sdot v9.4s, v21.16b, v28.4b[0]
+	WORD $0x4f9de2ab // sdot v11.4s, v21.16b, v29.4b[0]
+	WORD $0x4f9ee2ad // sdot v13.4s, v21.16b, v30.4b[0]
+	WORD $0x4f9fe2af // sdot v15.4s, v21.16b, v31.4b[0]
+	FLDPQ 192(R5), (F22, F23)
+	WORD $0x4fbce2c8 // sdot v8.4s, v22.16b, v28.4b[1]
+	WORD $0x4fbde2ca // sdot v10.4s, v22.16b, v29.4b[1]
+	WORD $0x4fbee2cc // sdot v12.4s, v22.16b, v30.4b[1]
+	WORD $0x4fbfe2ce // sdot v14.4s, v22.16b, v31.4b[1]
+	WORD $0x4fbce2e9 // sdot v9.4s, v23.16b, v28.4b[1]
+	WORD $0x4fbde2eb // sdot v11.4s, v23.16b, v29.4b[1]
+	WORD $0x4fbee2ed // sdot v13.4s, v23.16b, v30.4b[1]
+	WORD $0x4fbfe2ef // sdot v15.4s, v23.16b, v31.4b[1]
+	FLDPQ 224(R5), (F24, F25)
+	WORD $0x4f9ceb08 // sdot v8.4s, v24.16b, v28.4b[2]
+	WORD $0x4f9deb0a // sdot v10.4s, v24.16b, v29.4b[2]
+	WORD $0x4f9eeb0c // sdot v12.4s, v24.16b, v30.4b[2]
+	WORD $0x4f9feb0e // sdot v14.4s, v24.16b, v31.4b[2]
+	WORD $0x4f9ceb29 // sdot v9.4s, v25.16b, v28.4b[2]
+	WORD $0x4f9deb2b // sdot v11.4s, v25.16b, v29.4b[2]
+	WORD $0x4f9eeb2d // sdot v13.4s, v25.16b, v30.4b[2]
+	WORD $0x4f9feb2f // sdot v15.4s, v25.16b, v31.4b[2]
+	FLDPQ 256(R5), (F26, F27)
+	WORD $0x4fbceb48 // sdot v8.4s, v26.16b, v28.4b[3]
+	WORD $0x4fbdeb4a // sdot v10.4s, v26.16b, v29.4b[3]
+	WORD $0x4fbeeb4c // sdot v12.4s, v26.16b, v30.4b[3]
+	WORD $0x4fbfeb4e // sdot v14.4s, v26.16b, v31.4b[3]
+	WORD $0x4fbceb69 // sdot v9.4s, v27.16b, v28.4b[3]
+	WORD $0x4fbdeb6b // sdot v11.4s, v27.16b, v29.4b[3]
+	WORD $0x4fbeeb6d // sdot v13.4s, v27.16b, v30.4b[3]
+	WORD $0x4fbfeb6f // sdot v15.4s, v27.16b, v31.4b[3]
+	FLDPQ 0(R5), (F16, F17)
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
+	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
+	WORD $0x6e30dd4a // fmul v10.4s, v10.4s, v16.4s
+	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
+	WORD $0x6e30dd8c // fmul v12.4s, v12.4s, v16.4s
+	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
+	WORD $0x6e30ddce // fmul v14.4s, v14.4s, v16.4s
+	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
+	FMOVD 48(R6), F18
+	WORD $0x4f921100 // fmla v0.4s, v8.4s, v18.s[0]
+	WORD $0x4f921121 // fmla v1.4s, v9.4s, v18.s[0]
+	FMOVD 112(R6), F19
+	WORD $0x4f931142 // fmla v2.4s, v10.4s, v19.s[0]
+	WORD $0x4f931163 // fmla v3.4s, v11.4s, v19.s[0]
+	FMOVD 176(R6), F20
+	WORD $0x4f941184 // fmla v4.4s, v12.4s, v20.s[0]
+	WORD $0x4f9411a5 // fmla v5.4s, v13.4s, v20.s[0]
+	FMOVD 240(R6), F21
+	WORD $0x4f9511c6 // fmla v6.4s, v14.4s, v21.s[0]
+	WORD $0x4f9511e7 // fmla v7.4s, v15.4s, v21.s[0]
+	ADD $576, R5
+	ADD $384, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	FSTPQ (F4, F5), 512(R0)
+	FSTPQ (F6, F7), 768(R0)
+	ADD $32, R0
+	ADD $288, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideRun32x5(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	PRFM 192(R2), PLDL2KEEP
+	PRFM 256(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 32(R6), F10
+	FMOVQ 32(R6), F11
+	FMOVQ 96(R6), F12
+	FMOVQ 96(R6), F13
+	FMOVQ 160(R6), F14
+	FMOVQ 160(R6), F15
+	FMOVQ 224(R6), F16
+	FMOVQ 224(R6), F17
+	FMOVQ 288(R6), F18
+	FMOVQ 288(R6), F19
+	FMOVQ 0(R6), F20
+	FMOVQ 64(R6), F21
+	FMOVQ 128(R6), F22
+	FMOVQ 192(R6), F23
+	FMOVQ 256(R6), F24
+	FLDPQ 32(R5), (F25, F26)
+	WORD $0x4f94e32a // sdot v10.4s, v25.16b, v20.4b[0]
+	WORD $0x4f95e32c // sdot v12.4s, v25.16b, v21.4b[0]
+	WORD $0x4f96e32e // sdot v14.4s, v25.16b, v22.4b[0]
+	WORD $0x4f97e330 // sdot v16.4s, v25.16b, v23.4b[0]
+	WORD $0x4f98e332 // sdot v18.4s, v25.16b, v24.4b[0]
+	WORD $0x4f94e34b // sdot v11.4s, v26.16b, v20.4b[0]
+	WORD $0x4f95e34d // sdot v13.4s, v26.16b, v21.4b[0]
+	WORD $0x4f96e34f // sdot v15.4s, v26.16b, v22.4b[0]
+	WORD $0x4f97e351 // sdot v17.4s, v26.16b, v23.4b[0]
+	WORD $0x4f98e353 // sdot v19.4s, v26.16b, v24.4b[0]
+	FLDPQ 64(R5), (F27, F28)
+	WORD $0x4fb4e36a // sdot v10.4s, v27.16b, v20.4b[1]
+	WORD $0x4fb5e36c // sdot v12.4s, v27.16b, v21.4b[1]
+	WORD $0x4fb6e36e // sdot v14.4s, v27.16b, v22.4b[1]
+	WORD $0x4fb7e370 // sdot v16.4s, v27.16b, v23.4b[1]
+	WORD $0x4fb8e372 // sdot v18.4s, v27.16b, v24.4b[1]
+	WORD $0x4fb4e38b // sdot v11.4s, v28.16b, v20.4b[1]
+	WORD $0x4fb5e38d // sdot v13.4s, v28.16b, v21.4b[1]
+	WORD $0x4fb6e38f // sdot v15.4s, v28.16b, v22.4b[1]
+	WORD $0x4fb7e391 // sdot v17.4s, v28.16b, v23.4b[1]
+	WORD $0x4fb8e393 // sdot v19.4s, v28.16b, v24.4b[1]
+	FLDPQ 96(R5), (F29, F30)
+	WORD $0x4f94ebaa // sdot v10.4s, v29.16b, v20.4b[2]
+	WORD $0x4f95ebac // sdot v12.4s, v29.16b, v21.4b[2]
+	WORD $0x4f96ebae // sdot v14.4s, v29.16b, v22.4b[2]
+	WORD $0x4f97ebb0 // sdot v16.4s, v29.16b, v23.4b[2]
+	WORD $0x4f98ebb2 // sdot v18.4s, v29.16b, v24.4b[2]
+	WORD $0x4f94ebcb // sdot v11.4s, v30.16b, v20.4b[2]
+	WORD $0x4f95ebcd // sdot v13.4s, v30.16b, v21.4b[2]
+	WORD $0x4f96ebcf // sdot v15.4s, v30.16b, v22.4b[2]
+	WORD $0x4f97ebd1 // sdot v17.4s, v30.16b, v23.4b[2]
+	WORD $0x4f98ebd3 // sdot v19.4s, v30.16b, v24.4b[2]
+	FLDPQ 128(R5), (F31, F25)
+	WORD $0x4fb4ebea // sdot v10.4s, v31.16b, v20.4b[3]
+	WORD $0x4fb5ebec // sdot v12.4s, v31.16b, v21.4b[3]
+	WORD $0x4fb6ebee // sdot v14.4s, v31.16b, v22.4b[3]
+	WORD $0x4fb7ebf0 // sdot v16.4s, v31.16b, v23.4b[3]
+	WORD $0x4fb8ebf2 // sdot v18.4s, v31.16b, v24.4b[3]
+	WORD $0x4fb4eb2b // sdot v11.4s, v25.16b, v20.4b[3]
+	WORD $0x4fb5eb2d // sdot v13.4s, v25.16b, v21.4b[3]
+	WORD $0x4fb6eb2f // sdot v15.4s, v25.16b, v22.4b[3]
+	WORD $0x4fb7eb31 // sdot v17.4s, v25.16b, v23.4b[3]
+	WORD $0x4fb8eb33 // sdot v19.4s, v25.16b, v24.4b[3]
+	FMOVQ 16(R6), F26
+	FMOVQ 80(R6), F27
+	FMOVQ 144(R6), F28
+	FMOVQ 208(R6), F29
+	FMOVQ 272(R6), F30
+	FLDPQ 160(R5), (F31, F25)
+	WORD $0x4f9ae3ea // sdot v10.4s, v31.16b, v26.4b[0]
+	WORD $0x4f9be3ec // sdot v12.4s, v31.16b, v27.4b[0]
+	WORD $0x4f9ce3ee // sdot v14.4s, v31.16b, v28.4b[0]
+	WORD $0x4f9de3f0 // sdot v16.4s, v31.16b, v29.4b[0]
+	WORD $0x4f9ee3f2 // sdot v18.4s, v31.16b, v30.4b[0]
+	WORD $0x4f9ae32b // sdot v11.4s, v25.16b, v26.4b[0]
+	WORD $0x4f9be32d // sdot v13.4s, v25.16b, v27.4b[0]
+	WORD $0x4f9ce32f // sdot v15.4s, v25.16b, v28.4b[0]
+	WORD $0x4f9de331 // sdot v17.4s, v25.16b, v29.4b[0]
+	WORD $0x4f9ee333 // sdot v19.4s, v25.16b, v30.4b[0]
+	FLDPQ 192(R5), (F20, F21)
+	WORD $0x4fbae28a // sdot v10.4s, v20.16b, v26.4b[1]
+	WORD $0x4fbbe28c // sdot v12.4s, v20.16b, v27.4b[1]
+	WORD $0x4fbce28e // sdot v14.4s, v20.16b, v28.4b[1]
+	WORD $0x4fbde290 // sdot v16.4s, v20.16b, v29.4b[1]
+	WORD $0x4fbee292 // sdot v18.4s, v20.16b, v30.4b[1]
+	WORD $0x4fbae2ab // sdot v11.4s, v21.16b, v26.4b[1]
+	WORD $0x4fbbe2ad // sdot v13.4s, v21.16b, v27.4b[1]
+	WORD $0x4fbce2af // sdot v15.4s, v21.16b, v28.4b[1]
+	WORD $0x4fbde2b1 // sdot v17.4s, v21.16b, v29.4b[1]
+	WORD $0x4fbee2b3 // sdot v19.4s, v21.16b, v30.4b[1]
+	FLDPQ 224(R5), (F22, F23)
+	WORD $0x4f9aeaca // sdot v10.4s, v22.16b, v26.4b[2]
+	WORD $0x4f9beacc // sdot v12.4s, v22.16b, v27.4b[2]
+	WORD $0x4f9ceace // sdot v14.4s, v22.16b, v28.4b[2]
+	WORD $0x4f9dead0 // sdot v16.4s, v22.16b, v29.4b[2]
+	WORD $0x4f9eead2 // sdot v18.4s, v22.16b, v30.4b[2]
+	WORD $0x4f9aeaeb // sdot v11.4s, v23.16b, v26.4b[2]
+	WORD $0x4f9beaed // sdot v13.4s, v23.16b, v27.4b[2]
+	WORD $0x4f9ceaef // sdot v15.4s, v23.16b, v28.4b[2]
+	WORD $0x4f9deaf1 // sdot v17.4s, v23.16b, v29.4b[2]
+	WORD $0x4f9eeaf3 // sdot v19.4s, v23.16b, v30.4b[2]
+	FLDPQ 256(R5), (F24, F31)
+	WORD $0x4fbaeb0a // sdot v10.4s, v24.16b, v26.4b[3]
+	WORD $0x4fbbeb0c // sdot v12.4s, v24.16b, v27.4b[3]
+	WORD $0x4fbceb0e // sdot v14.4s, v24.16b, v28.4b[3]
+	WORD $0x4fbdeb10 // sdot v16.4s, v24.16b, v29.4b[3]
+	WORD $0x4fbeeb12 // sdot v18.4s, v24.16b, v30.4b[3]
+	WORD $0x4fbaebeb // sdot v11.4s, v31.16b, v26.4b[3]
+	WORD $0x4fbbebed // sdot v13.4s, v31.16b, v27.4b[3]
+	WORD $0x4fbcebef // sdot v15.4s, v31.16b, v28.4b[3]
+	WORD $0x4fbdebf1 // sdot v17.4s, v31.16b, v29.4b[3]
+	WORD $0x4fbeebf3 // sdot v19.4s, v31.16b, v30.4b[3]
+	FLDPQ 0(R5), (F25, F20)
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e39dd4a // fmul v10.4s, v10.4s, v25.4s
+	WORD $0x6e34dd6b // fmul v11.4s, v11.4s, v20.4s
+	WORD $0x6e39dd8c // fmul v12.4s, v12.4s, v25.4s
+	WORD $0x6e34ddad // fmul v13.4s, v13.4s, v20.4s
+	WORD $0x6e39ddce // fmul v14.4s, v14.4s, v25.4s
+	WORD $0x6e34ddef // fmul v15.4s, v15.4s, v20.4s
+	WORD $0x6e39de10 // fmul v16.4s, v16.4s, v25.4s
+	WORD $0x6e34de31 // fmul v17.4s, v17.4s, v20.4s
+	WORD $0x6e39de52 // fmul v18.4s, v18.4s, v25.4s
+	WORD $0x6e34de73 // fmul v19.4s, v19.4s, v20.4s
+	FMOVD 48(R6), F21
+	WORD $0x4f951140 // fmla v0.4s, v10.4s, v21.s[0]
+	WORD $0x4f951161 // fmla v1.4s, v11.4s, v21.s[0]
+	FMOVD 112(R6), F22
+	WORD $0x4f961182 // fmla v2.4s, v12.4s, v22.s[0]
+	WORD $0x4f9611a3 // fmla v3.4s, v13.4s, v22.s[0]
+	FMOVD 176(R6), F23
+	WORD $0x4f9711c4 // fmla v4.4s, v14.4s, v23.s[0]
+	WORD $0x4f9711e5 // fmla v5.4s, v15.4s, v23.s[0]
+	FMOVD 240(R6), F24
+	WORD $0x4f981206 // fmla v6.4s, v16.4s, v24.s[0]
+	WORD $0x4f981227 // fmla v7.4s, v17.4s, v24.s[0]
+	FMOVD 304(R6), F31
+	WORD $0x4f9f1248 // fmla v8.4s, v18.4s, v31.s[0]
+	WORD $0x4f9f1269 // fmla v9.4s, v19.4s, v31.s[0]
+	ADD $576, R5
+	ADD $384, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	FSTPQ (F4, F5), 512(R0)
+	FSTPQ (F6, F7), 768(R0)
+	FSTPQ (F8, F9), 1024(R0)
+	ADD $32, R0
+	ADD $288, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideRun32x6(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	PRFM 192(R2), PLDL2KEEP
+	PRFM 256(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 32(R6), F12
+	FMOVQ 32(R6), F13
+	FMOVQ 96(R6), F14
+	FMOVQ 96(R6), F15
+	FMOVQ 160(R6), F16
+	FMOVQ 160(R6), F17
+	FMOVQ 224(R6), F18
+	FMOVQ 224(R6), F19
+	FMOVQ 288(R6), F20
+	FMOVQ 288(R6), F21
+	FMOVQ 352(R6), F22
+	FMOVQ 352(R6), F23
+	FMOVQ 0(R6), F24
+	FMOVQ 64(R6), F25
+	FMOVQ 128(R6), F26
+	FMOVQ 192(R6), F27
+	FMOVQ 256(R6), F28
+	FMOVQ 320(R6), F29
+	FLDPQ 32(R5), (F30, F31)
+	WORD $0x4f98e3cc // sdot v12.4s, v30.16b, v24.4b[0]
+	WORD $0x4f99e3ce // sdot v14.4s, v30.16b, v25.4b[0]
+	WORD $0x4f9ae3d0 // sdot v16.4s, v30.16b, v26.4b[0]
+	WORD $0x4f9be3d2 // sdot v18.4s, v30.16b, v27.4b[0]
+	WORD $0x4f9ce3d4 // sdot v20.4s, v30.16b, v28.4b[0]
+	WORD $0x4f9de3d6 // sdot v22.4s, v30.16b, v29.4b[0]
+	WORD $0x4f98e3ed // sdot v13.4s, v31.16b, v24.4b[0]
+	WORD $0x4f99e3ef // sdot v15.4s, v31.16b, v25.4b[0]
+	WORD $0x4f9ae3f1 // sdot v17.4s, v31.16b, v26.4b[0]
+	WORD $0x4f9be3f3 // sdot v19.4s, v31.16b, v27.4b[0]
+	WORD $0x4f9ce3f5 // sdot v21.4s, v31.16b, v28.4b[0]
+	WORD $0x4f9de3f7 // sdot v23.4s, v31.16b, v29.4b[0]
+	FLDPQ 64(R5), (F30, F31)
+	WORD $0x4fb8e3cc // sdot v12.4s, v30.16b, v24.4b[1]
+	WORD $0x4fb9e3ce // sdot v14.4s, v30.16b, v25.4b[1]
+	WORD $0x4fbae3d0 // sdot v16.4s, v30.16b, v26.4b[1]
+	WORD $0x4fbbe3d2 // sdot v18.4s, v30.16b, v27.4b[1]
+	WORD $0x4fbce3d4 // sdot v20.4s, v30.16b, v28.4b[1]
+	WORD $0x4fbde3d6 // sdot v22.4s, v30.16b, v29.4b[1]
+	WORD $0x4fb8e3ed // sdot v13.4s, v31.16b, v24.4b[1]
+	WORD $0x4fb9e3ef // sdot v15.4s, v31.16b, v25.4b[1]
+	WORD $0x4fbae3f1 // sdot v17.4s, v31.16b, v26.4b[1]
+	WORD $0x4fbbe3f3 // sdot v19.4s, v31.16b, v27.4b[1]
+	WORD $0x4fbce3f5 // sdot v21.4s, v31.16b, v28.4b[1]
+	WORD $0x4fbde3f7 // sdot v23.4s, v31.16b, v29.4b[1]
+	FLDPQ 96(R5), (F30, F31)
+	WORD $0x4f98ebcc // sdot v12.4s, v30.16b, v24.4b[2]
+	WORD $0x4f99ebce // sdot v14.4s, v30.16b, v25.4b[2]
+	WORD $0x4f9aebd0 // sdot v16.4s, v30.16b, v26.4b[2]
+	WORD $0x4f9bebd2 // sdot v18.4s, v30.16b, v27.4b[2]
+	WORD $0x4f9cebd4 // sdot v20.4s, v30.16b, v28.4b[2]
+	WORD $0x4f9debd6 // sdot v22.4s, v30.16b, v29.4b[2]
+	WORD $0x4f98ebed // sdot v13.4s, v31.16b, v24.4b[2]
+	WORD $0x4f99ebef // sdot v15.4s, v31.16b, v25.4b[2]
+	WORD $0x4f9aebf1 // sdot v17.4s, v31.16b, v26.4b[2]
+	WORD $0x4f9bebf3 // sdot v19.4s, v31.16b, v27.4b[2]
+	WORD $0x4f9cebf5 // sdot v21.4s, v31.16b, v28.4b[2]
+	WORD $0x4f9debf7 // sdot v23.4s, v31.16b, v29.4b[2]
+	FLDPQ 128(R5), (F30, F31)
+	WORD $0x4fb8ebcc // sdot v12.4s, v30.16b, v24.4b[3]
+	WORD $0x4fb9ebce // sdot v14.4s, v30.16b, v25.4b[3]
+	WORD $0x4fbaebd0 // sdot v16.4s, v30.16b, v26.4b[3]
+	WORD $0x4fbbebd2 // sdot v18.4s, v30.16b, v27.4b[3]
+	WORD $0x4fbcebd4 // sdot v20.4s, v30.16b, v28.4b[3]
+	WORD $0x4fbdebd6 // sdot v22.4s, v30.16b, v29.4b[3]
+	WORD $0x4fb8ebed // sdot v13.4s, v31.16b, v24.4b[3]
+	WORD $0x4fb9ebef // sdot v15.4s, v31.16b, v25.4b[3]
+	WORD $0x4fbaebf1 // sdot v17.4s, v31.16b, v26.4b[3]
+	WORD $0x4fbbebf3 // sdot v19.4s, v31.16b, v27.4b[3]
+	WORD $0x4fbcebf5 // sdot v21.4s, v31.16b, v28.4b[3]
+	WORD $0x4fbdebf7 // sdot v23.4s, v31.16b, v29.4b[3]
+	FMOVQ 16(R6), F30
+	FMOVQ 80(R6), F31
+	FMOVQ 144(R6), F24
+	FMOVQ 208(R6), F25
+	FMOVQ 272(R6), F26
+	FMOVQ 336(R6), F27
+	FLDPQ 160(R5), (F28, F29)
+	WORD $0x4f9ee38c // sdot v12.4s, v28.16b, v30.4b[0]
+	WORD $0x4f9fe38e // sdot v14.4s, v28.16b, v31.4b[0]
+	WORD $0x4f98e390 // sdot v16.4s, v28.16b, v24.4b[0]
+	WORD $0x4f99e392 // sdot v18.4s, v28.16b, v25.4b[0]
+	WORD $0x4f9ae394 // sdot v20.4s, v28.16b, v26.4b[0]
+	WORD $0x4f9be396 // sdot v22.4s, v28.16b, v27.4b[0]
+	WORD $0x4f9ee3ad // sdot v13.4s, v29.16b, v30.4b[0]
+	WORD $0x4f9fe3af // sdot v15.4s, v29.16b, v31.4b[0]
+	WORD $0x4f98e3b1 // sdot v17.4s, v29.16b, v24.4b[0]
+	WORD $0x4f99e3b3 // sdot v19.4s, v29.16b, v25.4b[0]
+	WORD $0x4f9ae3b5 // sdot v21.4s, v29.16b, v26.4b[0]
+	WORD $0x4f9be3b7 // sdot v23.4s, v29.16b, v27.4b[0]
+	FLDPQ 192(R5), (F28, F29)
+	WORD $0x4fbee38c // sdot v12.4s, v28.16b, v30.4b[1]
+	WORD $0x4fbfe38e // sdot v14.4s, v28.16b, v31.4b[1]
+	WORD $0x4fb8e390 // sdot v16.4s, v28.16b, v24.4b[1]
+	WORD $0x4fb9e392 // sdot v18.4s, v28.16b, v25.4b[1]
+	WORD $0x4fbae394 // sdot v20.4s, v28.16b, v26.4b[1]
+	WORD $0x4fbbe396 // sdot v22.4s, v28.16b, v27.4b[1]
+	WORD $0x4fbee3ad // sdot v13.4s, v29.16b, v30.4b[1]
+	WORD $0x4fbfe3af // sdot v15.4s, v29.16b, v31.4b[1]
+	WORD $0x4fb8e3b1 // sdot v17.4s, v29.16b, v24.4b[1]
+	WORD $0x4fb9e3b3 // sdot v19.4s, v29.16b, v25.4b[1]
+	WORD $0x4fbae3b5 // sdot v21.4s, v29.16b, v26.4b[1]
+	WORD $0x4fbbe3b7 // sdot v23.4s, v29.16b, v27.4b[1]
+	FLDPQ 224(R5), (F28, F29)
+	WORD $0x4f9eeb8c // sdot v12.4s, v28.16b, v30.4b[2]
+	WORD $0x4f9feb8e // sdot v14.4s, v28.16b, v31.4b[2]
+	WORD $0x4f98eb90 // sdot v16.4s, v28.16b, v24.4b[2]
+	WORD $0x4f99eb92 // sdot v18.4s, v28.16b, v25.4b[2]
+	WORD $0x4f9aeb94 // sdot v20.4s, v28.16b, v26.4b[2]
+	WORD $0x4f9beb96 // sdot v22.4s, v28.16b, v27.4b[2]
+	WORD $0x4f9eebad // sdot v13.4s, v29.16b, v30.4b[2]
+	WORD $0x4f9febaf // sdot v15.4s, v29.16b, v31.4b[2]
+	WORD $0x4f98ebb1 // sdot v17.4s, v29.16b, v24.4b[2]
+	WORD $0x4f99ebb3 // sdot v19.4s, v29.16b, v25.4b[2]
+	WORD $0x4f9aebb5 // sdot v21.4s, v29.16b, v26.4b[2]
+	WORD $0x4f9bebb7 // sdot v23.4s, v29.16b, v27.4b[2]
+	FLDPQ 256(R5), (F28, F29)
+	WORD $0x4fbeeb8c // sdot v12.4s, v28.16b, v30.4b[3]
+	WORD $0x4fbfeb8e // sdot v14.4s, v28.16b, v31.4b[3]
+	WORD $0x4fb8eb90 // sdot v16.4s, v28.16b, v24.4b[3]
+	WORD $0x4fb9eb92 // sdot v18.4s, v28.16b, v25.4b[3]
+	WORD $0x4fbaeb94 // sdot v20.4s, v28.16b, v26.4b[3]
+	WORD $0x4fbbeb96 // sdot v22.4s, v28.16b, v27.4b[3]
+	WORD $0x4fbeebad // sdot v13.4s, v29.16b, v30.4b[3]
+	WORD $0x4fbfebaf // sdot v15.4s, v29.16b, v31.4b[3]
+	WORD $0x4fb8ebb1 // sdot v17.4s, v29.16b, v24.4b[3]
+	WORD $0x4fb9ebb3 // sdot v19.4s, v29.16b, v25.4b[3]
+	WORD $0x4fbaebb5 // sdot v21.4s, v29.16b, v26.4b[3]
+	WORD $0x4fbbebb7 // sdot v23.4s, v29.16b, v27.4b[3]
+	FLDPQ 0(R5), (F28, F29)
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e3cdd8c // fmul v12.4s, v12.4s, v28.4s
+	WORD $0x6e3dddad // fmul v13.4s, v13.4s, v29.4s
+	WORD $0x6e3cddce // fmul v14.4s, v14.4s, v28.4s
+	WORD $0x6e3dddef // fmul v15.4s, v15.4s, v29.4s
+	WORD $0x6e3cde10 // fmul v16.4s, v16.4s, v28.4s
+	WORD $0x6e3dde31 // fmul v17.4s, v17.4s, v29.4s
+	WORD $0x6e3cde52 // fmul v18.4s, v18.4s, v28.4s
+	WORD $0x6e3dde73 // fmul v19.4s, v19.4s, v29.4s
+	WORD $0x6e3cde94 // fmul v20.4s, v20.4s, v28.4s
+	WORD $0x6e3ddeb5 // fmul v21.4s, v21.4s, v29.4s
+	WORD $0x6e3cded6 // fmul v22.4s, v22.4s, v28.4s
+	WORD $0x6e3ddef7 // fmul v23.4s, v23.4s, v29.4s
+	FMOVD 48(R6), F30
+	WORD $0x4f9e1180 // fmla v0.4s, v12.4s, v30.s[0]
+	WORD $0x4f9e11a1 // fmla v1.4s, v13.4s, v30.s[0]
+	FMOVD 112(R6), F31
+	WORD $0x4f9f11c2 // fmla v2.4s, v14.4s, v31.s[0]
+	WORD $0x4f9f11e3 // fmla v3.4s, v15.4s, v31.s[0]
+	FMOVD 176(R6), F24
+	WORD $0x4f981204 // fmla v4.4s, v16.4s, v24.s[0]
+	WORD $0x4f981225 // fmla v5.4s, v17.4s, v24.s[0]
+	FMOVD 240(R6), F25
+	WORD $0x4f991246 // fmla v6.4s, v18.4s, v25.s[0]
+	WORD $0x4f991267 // fmla v7.4s, v19.4s, v25.s[0]
+	FMOVD 304(R6), F26
+	WORD $0x4f9a1288 // fmla v8.4s, v20.4s, v26.s[0]
+	WORD $0x4f9a12a9 // fmla v9.4s, v21.4s, v26.s[0]
+	FMOVD 368(R6), F27
+	WORD $0x4f9b12ca // fmla v10.4s, v22.4s, v27.s[0]
+	WORD $0x4f9b12eb // fmla v11.4s, v23.4s, v27.s[0]
+	ADD $576, R5
+	ADD $384, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	FSTPQ (F4, F5), 512(R0)
+	FSTPQ (F6, F7), 768(R0)
+	FSTPQ (F8, F9), 1024(R0)
+	FSTPQ (F10, F11), 1280(R0)
+	ADD $32, R0
+	ADD $288, R1
+	SUB $1, R4
+	CBNZ R4, label1
 	RET
 
 TEXT ·directQ8_0x1(SB), NOSPLIT, $0-40
@@ -7349,1187 +8243,6 @@ label4:
 	WORD $0x4f9c1048 // fmla v8.4s, v2.4s, v28.s[0]
 	WORD $0x4f9c1065 // fmla v5.4s, v3.4s, v28.s[0]
 	FSTPQ (F8, F5), 800(R8)
-	ADD R3, R7
-	ADD R3, R9
-	ADD $64, R8
-	SUB $1, R10
-	CBNZ R10, label4
-	ADD $544, R4
-	ADD $384, R2
-	ADD $544, R5
-	SUBS $1, R6
-	BGE label2
-label3:
-	ADD $1, R6
-	RET
-
-TEXT ·wideRun32x1(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	PRFM 192(R2), PLDL2KEEP
-	PRFM 256(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 32(R6), F2
-	FMOVQ 32(R6), F3
-	FMOVQ 0(R6), F4
-	FLDPQ 32(R5), (F5, F6)
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
-	FLDPQ 64(R5), (F7, F8)
-	WORD $0x4fa4e0e2 // sdot v2.4s, v7.16b, v4.4b[1]
-	WORD $0x4fa4e103 // sdot v3.4s, v8.16b, v4.4b[1]
-	FLDPQ 96(R5), (F9, F10)
-	WORD $0x4f84e922 // sdot v2.4s, v9.16b, v4.4b[2]
-	WORD $0x4f84e943 // sdot v3.4s, v10.16b, v4.4b[2]
-	FLDPQ 128(R5), (F11, F12)
-	WORD $0x4fa4e962 // sdot v2.4s, v11.16b, v4.4b[3]
-	WORD $0x4fa4e983 // sdot v3.4s, v12.16b, v4.4b[3]
-	FMOVQ 16(R6), F13
-	FLDPQ 160(R5), (F14, F15)
-	WORD $0x4f8de1c2 // sdot v2.4s, v14.16b, v13.4b[0]
-	WORD $0x4f8de1e3 // sdot v3.4s, v15.16b, v13.4b[0]
-	FLDPQ 192(R5), (F16, F17)
-	WORD $0x4fade202 // sdot v2.4s, v16.16b, v13.4b[1]
-	WORD $0x4fade223 // sdot v3.4s, v17.16b, v13.4b[1]
-	FLDPQ 224(R5), (F18, F19)
-	WORD $0x4f8dea42 // sdot v2.4s, v18.16b, v13.4b[2]
-	WORD $0x4f8dea63 // sdot v3.4s, v19.16b, v13.4b[2]
-	FLDPQ 256(R5), (F20, F21)
-	WORD $0x4fadea82 // sdot v2.4s, v20.16b, v13.4b[3]
-	WORD $0x4fadeaa3 // sdot v3.4s, v21.16b, v13.4b[3]
-	FLDPQ 0(R5), (F22, F23)
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e36dc42 // fmul v2.4s, v2.4s, v22.4s
-	WORD $0x6e37dc63 // fmul v3.4s, v3.4s, v23.4s
-	FMOVD 48(R6), F24
-	WORD $0x4f981040 // fmla v0.4s, v2.4s, v24.s[0]
-	WORD $0x4f981061 // fmla v1.4s, v3.4s, v24.s[0]
-	ADD $576, R5
-	ADD $384, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	ADD $32, R0
-	ADD $288, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideRun32x2(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	PRFM 192(R2), PLDL2KEEP
-	PRFM 256(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 32(R6), F4
-	FMOVQ 32(R6), F5
-	FMOVQ 96(R6), F6
-	FMOVQ 96(R6), F7
-	FMOVQ 0(R6), F8
-	FMOVQ 64(R6), F9
-	FLDPQ 32(R5), (F10, F11)
-	WORD $0x4f88e144 // sdot v4.4s, v10.16b, v8.4b[0]
-	WORD $0x4f89e146 // sdot v6.4s, v10.16b, v9.4b[0]
-	WORD $0x4f88e165 // sdot v5.4s, v11.16b, v8.4b[0]
-	WORD $0x4f89e167 // sdot v7.4s, v11.16b, v9.4b[0]
-	FLDPQ 64(R5), (F12, F13)
-	WORD $0x4fa8e184 // sdot v4.4s, v12.16b, v8.4b[1]
-	WORD $0x4fa9e186 // sdot v6.4s, v12.16b, v9.4b[1]
-	WORD $0x4fa8e1a5 // sdot v5.4s, v13.16b, v8.4b[1]
-	WORD $0x4fa9e1a7 // sdot v7.4s, v13.16b, v9.4b[1]
-	FLDPQ 96(R5), (F14, F15)
-	WORD $0x4f88e9c4 // sdot v4.4s, v14.16b, v8.4b[2]
-	WORD $0x4f89e9c6 // sdot v6.4s, v14.16b, v9.4b[2]
-	WORD $0x4f88e9e5 // sdot v5.4s, v15.16b, v8.4b[2]
-	WORD $0x4f89e9e7 // sdot v7.4s, v15.16b, v9.4b[2]
-	FLDPQ 128(R5), (F16, F17)
-	WORD $0x4fa8ea04 // sdot v4.4s, v16.16b, v8.4b[3]
-	WORD $0x4fa9ea06 // sdot v6.4s, v16.16b, v9.4b[3]
-	WORD $0x4fa8ea25 // sdot v5.4s, v17.16b, v8.4b[3]
-	WORD $0x4fa9ea27 // sdot v7.4s, v17.16b, v9.4b[3]
-	FMOVQ 16(R6), F18
-	FMOVQ 80(R6), F19
-	FLDPQ 160(R5), (F20, F21)
-	WORD $0x4f92e284 // sdot v4.4s, v20.16b, v18.4b[0]
-	WORD $0x4f93e286 // sdot v6.4s, v20.16b, v19.4b[0]
-	WORD $0x4f92e2a5 // sdot v5.4s, v21.16b, v18.4b[0]
-	WORD $0x4f93e2a7 // sdot v7.4s, v21.16b, v19.4b[0]
-	FLDPQ 192(R5), (F22, F23)
-	WORD $0x4fb2e2c4 // sdot v4.4s, v22.16b, v18.4b[1]
-	WORD $0x4fb3e2c6 // sdot v6.4s, v22.16b, v19.4b[1]
-	WORD $0x4fb2e2e5 // sdot v5.4s, v23.16b, v18.4b[1]
-	WORD $0x4fb3e2e7 // sdot v7.4s, v23.16b, v19.4b[1]
-	FLDPQ 224(R5), (F24, F25)
-	WORD $0x4f92eb04 // sdot v4.4s, v24.16b, v18.4b[2]
-	WORD $0x4f93eb06 // sdot v6.4s, v24.16b, v19.4b[2]
-	WORD $0x4f92eb25 // sdot v5.4s, v25.16b, v18.4b[2]
-	WORD $0x4f93eb27 // sdot v7.4s, v25.16b, v19.4b[2]
-	FLDPQ 256(R5), (F26, F27)
-	WORD $0x4fb2eb44 // sdot v4.4s, v26.16b, v18.4b[3]
-	WORD $0x4fb3eb46 // sdot v6.4s, v26.16b, v19.4b[3]
-	WORD $0x4fb2eb65 // sdot v5.4s, v27.16b, v18.4b[3]
-	WORD $0x4fb3eb67 // sdot v7.4s, v27.16b, v19.4b[3]
-	FLDPQ 0(R5), (F28, F29)
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e3cdc84 // fmul v4.4s, v4.4s, v28.4s
-	WORD $0x6e3ddca5 // fmul v5.4s, v5.4s, v29.4s
-	WORD $0x6e3cdcc6 // fmul v6.4s, v6.4s, v28.4s
-	WORD $0x6e3ddce7 // fmul v7.4s, v7.4s, v29.4s
-	FMOVD 48(R6), F30
-	WORD $0x4f9e1080 // fmla v0.4s, v4.4s, v30.s[0]
-	WORD $0x4f9e10a1 // fmla v1.4s, v5.4s, v30.s[0]
-	FMOVD 112(R6), F31
-	WORD $0x4f9f10c2 // fmla v2.4s, v6.4s, v31.s[0]
-	WORD $0x4f9f10e3 // fmla v3.4s, v7.4s, v31.s[0]
-	ADD $576, R5
-	ADD $384, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	ADD $32, R0
-	ADD $288, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideRun32x3(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	PRFM 192(R2), PLDL2KEEP
-	PRFM 256(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 32(R6), F6
-	FMOVQ 32(R6), F7
-	FMOVQ 96(R6), F8
-	FMOVQ 96(R6), F9
-	FMOVQ 160(R6), F10
-	FMOVQ 160(R6), F11
-	FMOVQ 0(R6), F12
-	FMOVQ 64(R6), F13
-	FMOVQ 128(R6), F14
-	FLDPQ 32(R5), (F15, F16)
-	WORD $0x4f8ce1e6 // sdot v6.4s, v15.16b, v12.4b[0]
-	WORD $0x4f8de1e8 // sdot v8.4s, v15.16b, v13.4b[0]
-	WORD $0x4f8ee1ea // sdot v10.4s, v15.16b, v14.4b[0]
-	WORD $0x4f8ce207 // sdot v7.4s, v16.16b, v12.4b[0]
-	WORD $0x4f8de209 // sdot v9.4s, v16.16b, v13.4b[0]
-	WORD $0x4f8ee20b // sdot v11.4s, v16.16b, v14.4b[0]
-	FLDPQ 64(R5), (F17, F18)
-	WORD $0x4face226 // sdot v6.4s, v17.16b, v12.4b[1]
-	WORD $0x4fade228 // sdot v8.4s, v17.16b, v13.4b[1]
-	WORD $0x4faee22a // sdot v10.4s, v17.16b, v14.4b[1]
-	WORD $0x4face247 // sdot v7.4s, v18.16b, v12.4b[1]
-	WORD $0x4fade249 // sdot v9.4s, v18.16b, v13.4b[1]
-	WORD $0x4faee24b // sdot v11.4s, v18.16b, v14.4b[1]
-	FLDPQ 96(R5), (F19, F20)
-	WORD $0x4f8cea66 // sdot v6.4s, v19.16b, v12.4b[2]
-	WORD $0x4f8dea68 // sdot v8.4s, v19.16b, v13.4b[2]
-	WORD $0x4f8eea6a // sdot v10.4s, v19.16b, v14.4b[2]
-	WORD $0x4f8cea87 // sdot v7.4s, v20.16b, v12.4b[2]
-	WORD $0x4f8dea89 // sdot v9.4s, v20.16b, v13.4b[2]
-	WORD $0x4f8eea8b // sdot v11.4s, v20.16b, v14.4b[2]
-	FLDPQ 128(R5), (F21, F22)
-	WORD $0x4faceaa6 // sdot v6.4s, v21.16b, v12.4b[3]
-	WORD $0x4fadeaa8 // sdot v8.4s, v21.16b, v13.4b[3]
-	WORD $0x4faeeaaa // sdot v10.4s, v21.16b, v14.4b[3]
-	WORD $0x4faceac7 // sdot v7.4s, v22.16b, v12.4b[3]
-	WORD $0x4fadeac9 // sdot v9.4s, v22.16b, v13.4b[3]
-	WORD $0x4faeeacb // sdot v11.4s, v22.16b, v14.4b[3]
-	FMOVQ 16(R6), F23
-	FMOVQ 80(R6), F24
-	FMOVQ 144(R6), F25
-	FLDPQ 160(R5), (F26, F27)
-	WORD $0x4f97e346 // sdot v6.4s, v26.16b, v23.4b[0]
-	WORD $0x4f98e348 // sdot v8.4s, v26.16b, v24.4b[0]
-	WORD $0x4f99e34a // sdot v10.4s, v26.16b, v25.4b[0]
-	WORD $0x4f97e367 // sdot v7.4s, v27.16b, v23.4b[0]
-	WORD $0x4f98e369 // sdot v9.4s, v27.16b, v24.4b[0]
-	WORD $0x4f99e36b // sdot v11.4s, v27.16b, v25.4b[0]
-	FLDPQ 192(R5), (F28, F29)
-	WORD $0x4fb7e386 // sdot v6.4s, v28.16b, v23.4b[1]
-	WORD $0x4fb8e388 // sdot v8.4s, v28.16b, v24.4b[1]
-	WORD $0x4fb9e38a // sdot v10.4s, v28.16b, v25.4b[1]
-	WORD $0x4fb7e3a7 // sdot v7.4s, v29.16b, v23.4b[1]
-	WORD $0x4fb8e3a9 // sdot v9.4s, v29.16b, v24.4b[1]
-	WORD $0x4fb9e3ab // sdot v11.4s, v29.16b, v25.4b[1]
-	FLDPQ 224(R5), (F30, F31)
-	WORD $0x4f97ebc6 // sdot v6.4s, v30.16b, v23.4b[2]
-	WORD $0x4f98ebc8 // sdot v8.4s, v30.16b, v24.4b[2]
-	WORD $0x4f99ebca // sdot v10.4s, v30.16b, v25.4b[2]
-	WORD $0x4f97ebe7 // sdot v7.4s, v31.16b, v23.4b[2]
-	WORD $0x4f98ebe9 // sdot v9.4s, v31.16b, v24.4b[2]
-	WORD $0x4f99ebeb // sdot v11.4s, v31.16b, v25.4b[2]
-	FLDPQ 256(R5), (F15, F16)
-	WORD $0x4fb7e9e6 // sdot v6.4s, v15.16b, v23.4b[3]
-	WORD $0x4fb8e9e8 // sdot v8.4s, v15.16b, v24.4b[3]
-	WORD $0x4fb9e9ea // sdot v10.4s, v15.16b, v25.4b[3]
-	WORD $0x4fb7ea07 // sdot v7.4s, v16.16b, v23.4b[3]
-	WORD $0x4fb8ea09 // sdot v9.4s, v16.16b, v24.4b[3]
-	WORD $0x4fb9ea0b // sdot v11.4s, v16.16b, v25.4b[3]
-	FLDPQ 0(R5), (F17, F18)
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x6e31dcc6 // fmul v6.4s, v6.4s, v17.4s
-	WORD $0x6e32dce7 // fmul v7.4s, v7.4s, v18.4s
-	WORD $0x6e31dd08 // fmul v8.4s, v8.4s, v17.4s
-	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
-	WORD $0x6e31dd4a // fmul v10.4s, v10.4s, v17.4s
-	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
-	FMOVD 48(R6), F19
-	WORD $0x4f9310c0 // fmla v0.4s, v6.4s, v19.s[0]
-	WORD $0x4f9310e1 // fmla v1.4s, v7.4s, v19.s[0]
-	FMOVD 112(R6), F20
-	WORD $0x4f941102 // fmla v2.4s, v8.4s, v20.s[0]
-	WORD $0x4f941123 // fmla v3.4s, v9.4s, v20.s[0]
-	FMOVD 176(R6), F21
-	WORD $0x4f951144 // fmla v4.4s, v10.4s, v21.s[0]
-	WORD $0x4f951165 // fmla v5.4s, v11.4s, v21.s[0]
-	ADD $576, R5
-	ADD $384, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	FSTPQ (F4, F5), 512(R0)
-	ADD $32, R0
-	ADD $288, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideRun32x4(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	PRFM 192(R2), PLDL2KEEP
-	PRFM 256(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 32(R6), F8
-	FMOVQ 32(R6), F9
-	FMOVQ 96(R6), F10
-	FMOVQ 96(R6), F11
-	FMOVQ 160(R6), F12
-	FMOVQ 160(R6), F13
-	FMOVQ 224(R6), F14
-	FMOVQ 224(R6), F15
-	FMOVQ 0(R6), F16
-	FMOVQ 64(R6), F17
-	FMOVQ 128(R6), F18
-	FMOVQ 192(R6), F19
-	FLDPQ 32(R5), (F20, F21)
-	WORD $0x4f90e288 // sdot v8.4s, v20.16b, v16.4b[0]
-	WORD $0x4f91e28a // sdot v10.4s, v20.16b, v17.4b[0]
-	WORD $0x4f92e28c // sdot v12.4s, v20.16b, v18.4b[0]
-	WORD $0x4f93e28e // sdot v14.4s, v20.16b, v19.4b[0]
-	WORD $0x4f90e2a9 // sdot v9.4s, v21.16b, v16.4b[0]
-	WORD $0x4f91e2ab // sdot v11.4s, v21.16b, v17.4b[0]
-	WORD $0x4f92e2ad // sdot v13.4s, v21.16b, v18.4b[0]
-	WORD $0x4f93e2af // sdot v15.4s, v21.16b, v19.4b[0]
-	FLDPQ 64(R5), (F22, F23)
-	WORD $0x4fb0e2c8 // sdot v8.4s, v22.16b, v16.4b[1]
-	WORD $0x4fb1e2ca // sdot v10.4s, v22.16b, v17.4b[1]
-	WORD $0x4fb2e2cc // sdot v12.4s, v22.16b, v18.4b[1]
-	WORD $0x4fb3e2ce // sdot v14.4s, v22.16b, v19.4b[1]
-	WORD $0x4fb0e2e9 // sdot v9.4s, v23.16b, v16.4b[1]
-	WORD $0x4fb1e2eb // sdot v11.4s, v23.16b, v17.4b[1]
-	WORD $0x4fb2e2ed // sdot v13.4s, v23.16b, v18.4b[1]
-	WORD $0x4fb3e2ef // sdot v15.4s, v23.16b, v19.4b[1]
-	FLDPQ 96(R5), (F24, F25)
-	WORD $0x4f90eb08 // sdot v8.4s, v24.16b, v16.4b[2]
-	WORD $0x4f91eb0a // sdot v10.4s, v24.16b, v17.4b[2]
-	WORD $0x4f92eb0c // sdot v12.4s, v24.16b, v18.4b[2]
-	WORD $0x4f93eb0e // sdot v14.4s, v24.16b, v19.4b[2]
-	WORD $0x4f90eb29 // sdot v9.4s, v25.16b, v16.4b[2]
-	WORD $0x4f91eb2b // sdot v11.4s, v25.16b, v17.4b[2]
-	WORD $0x4f92eb2d // sdot v13.4s, v25.16b, v18.4b[2]
-	WORD $0x4f93eb2f // sdot v15.4s, v25.16b, v19.4b[2]
-	FLDPQ 128(R5), (F26, F27)
-	WORD $0x4fb0eb48 // sdot v8.4s, v26.16b, v16.4b[3]
-	WORD $0x4fb1eb4a // sdot v10.4s, v26.16b, v17.4b[3]
-	WORD $0x4fb2eb4c // sdot v12.4s, v26.16b, v18.4b[3]
-	WORD $0x4fb3eb4e // sdot v14.4s, v26.16b, v19.4b[3]
-	WORD $0x4fb0eb69 // sdot v9.4s, v27.16b, v16.4b[3]
-	WORD $0x4fb1eb6b // sdot v11.4s, v27.16b, v17.4b[3]
-	WORD $0x4fb2eb6d // sdot v13.4s, v27.16b, v18.4b[3]
-	WORD $0x4fb3eb6f // sdot v15.4s, v27.16b, v19.4b[3]
-	FMOVQ 16(R6), F28
-	FMOVQ 80(R6), F29
-	FMOVQ 144(R6), F30
-	FMOVQ 208(R6), F31
-	FLDPQ 160(R5), (F20, F21)
-	WORD $0x4f9ce288 // sdot v8.4s, v20.16b, v28.4b[0]
-	WORD $0x4f9de28a // sdot v10.4s, v20.16b, v29.4b[0]
-	WORD $0x4f9ee28c // sdot v12.4s, v20.16b, v30.4b[0]
-	WORD $0x4f9fe28e // sdot v14.4s, v20.16b, v31.4b[0]
-	WORD $0x4f9ce2a9 // sdot v9.4s, v21.16b, v28.4b[0]
-	WORD $0x4f9de2ab // sdot v11.4s, v21.16b, v29.4b[0]
-	WORD $0x4f9ee2ad // sdot v13.4s, v21.16b, v30.4b[0]
-	WORD $0x4f9fe2af // sdot v15.4s, v21.16b, v31.4b[0]
-	FLDPQ 192(R5), (F22, F23)
-	WORD $0x4fbce2c8 // sdot v8.4s, v22.16b, v28.4b[1]
-	WORD $0x4fbde2ca // sdot v10.4s, v22.16b, v29.4b[1]
-	WORD $0x4fbee2cc // sdot v12.4s, v22.16b, v30.4b[1]
-	WORD $0x4fbfe2ce // sdot v14.4s, v22.16b, v31.4b[1]
-	WORD $0x4fbce2e9 // sdot v9.4s, v23.16b, v28.4b[1]
-	WORD $0x4fbde2eb // sdot v11.4s, v23.16b, v29.4b[1]
-	WORD $0x4fbee2ed // sdot v13.4s, v23.16b, v30.4b[1]
-	WORD $0x4fbfe2ef // sdot v15.4s, v23.16b, v31.4b[1]
-	FLDPQ 224(R5), (F24, F25)
-	WORD $0x4f9ceb08 // sdot v8.4s, v24.16b, v28.4b[2]
-	WORD $0x4f9deb0a // sdot v10.4s, v24.16b, v29.4b[2]
-	WORD $0x4f9eeb0c // sdot v12.4s, v24.16b, v30.4b[2]
-	WORD $0x4f9feb0e // sdot v14.4s, v24.16b, v31.4b[2]
-	WORD $0x4f9ceb29 // sdot v9.4s, v25.16b, v28.4b[2]
-	WORD $0x4f9deb2b // sdot v11.4s, v25.16b, v29.4b[2]
-	WORD $0x4f9eeb2d // sdot v13.4s, v25.16b, v30.4b[2]
-	WORD $0x4f9feb2f // sdot v15.4s, v25.16b, v31.4b[2]
-	FLDPQ 256(R5), (F26, F27)
-	WORD $0x4fbceb48 // sdot v8.4s, v26.16b, v28.4b[3]
-	WORD $0x4fbdeb4a // sdot v10.4s, v26.16b, v29.4b[3]
-	WORD $0x4fbeeb4c // sdot v12.4s, v26.16b, v30.4b[3]
-	WORD $0x4fbfeb4e // sdot v14.4s, v26.16b, v31.4b[3]
-	WORD $0x4fbceb69 // sdot v9.4s, v27.16b, v28.4b[3]
-	WORD $0x4fbdeb6b // sdot v11.4s, v27.16b, v29.4b[3]
-	WORD $0x4fbeeb6d // sdot v13.4s, v27.16b, v30.4b[3]
-	WORD $0x4fbfeb6f // sdot v15.4s, v27.16b, v31.4b[3]
-	FLDPQ 0(R5), (F16, F17)
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
-	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
-	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
-	WORD $0x6e30dd4a // fmul v10.4s, v10.4s, v16.4s
-	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
-	WORD $0x6e30dd8c // fmul v12.4s, v12.4s, v16.4s
-	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
-	WORD $0x6e30ddce // fmul v14.4s, v14.4s, v16.4s
-	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
-	FMOVD 48(R6), F18
-	WORD $0x4f921100 // fmla v0.4s, v8.4s, v18.s[0]
-	WORD $0x4f921121 // fmla v1.4s, v9.4s, v18.s[0]
-	FMOVD 112(R6), F19
-	WORD $0x4f931142 // fmla v2.4s, v10.4s, v19.s[0]
-	WORD $0x4f931163 // fmla v3.4s, v11.4s, v19.s[0]
-	FMOVD 176(R6), F20
-	WORD $0x4f941184 // fmla v4.4s, v12.4s, v20.s[0]
-	WORD $0x4f9411a5 // fmla v5.4s, v13.4s, v20.s[0]
-	FMOVD 240(R6), F21
-	WORD $0x4f9511c6 // fmla v6.4s, v14.4s, v21.s[0]
-	WORD $0x4f9511e7 // fmla v7.4s, v15.4s, v21.s[0]
-	ADD $576, R5
-	ADD $384, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	FSTPQ (F4, F5), 512(R0)
-	FSTPQ (F6, F7), 768(R0)
-	ADD $32, R0
-	ADD $288, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideRun32x5(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	PRFM 192(R2), PLDL2KEEP
-	PRFM 256(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 32(R6), F10
-	FMOVQ 32(R6), F11
-	FMOVQ 96(R6), F12
-	FMOVQ 96(R6), F13
-	FMOVQ 160(R6), F14
-	FMOVQ 160(R6), F15
-	FMOVQ 224(R6), F16
-	FMOVQ 224(R6), F17
-	FMOVQ 288(R6), F18
-	FMOVQ 288(R6), F19
-	FMOVQ 0(R6), F20
-	FMOVQ 64(R6), F21
-	FMOVQ 128(R6), F22
-	FMOVQ 192(R6), F23
-	FMOVQ 256(R6), F24
-	FLDPQ 32(R5), (F25, F26)
-	WORD $0x4f94e32a // sdot v10.4s, v25.16b, v20.4b[0]
-	WORD $0x4f95e32c // sdot v12.4s, v25.16b, v21.4b[0]
-	WORD $0x4f96e32e // sdot v14.4s, v25.16b, v22.4b[0]
-	WORD $0x4f97e330 // sdot v16.4s, v25.16b, v23.4b[0]
-	WORD $0x4f98e332 // sdot v18.4s, v25.16b, v24.4b[0]
-	WORD $0x4f94e34b // sdot v11.4s, v26.16b, v20.4b[0]
-	WORD $0x4f95e34d // sdot v13.4s, v26.16b, v21.4b[0]
-	WORD $0x4f96e34f // sdot v15.4s, v26.16b, v22.4b[0]
-	WORD $0x4f97e351 // sdot v17.4s, v26.16b, v23.4b[0]
-	WORD $0x4f98e353 // sdot v19.4s, v26.16b, v24.4b[0]
-	FLDPQ 64(R5), (F27, F28)
-	WORD $0x4fb4e36a // sdot v10.4s, v27.16b, v20.4b[1]
-	WORD $0x4fb5e36c // sdot v12.4s, v27.16b, v21.4b[1]
-	WORD $0x4fb6e36e // sdot v14.4s, v27.16b, v22.4b[1]
-	WORD $0x4fb7e370 // sdot v16.4s, v27.16b, v23.4b[1]
-	WORD $0x4fb8e372 // sdot v18.4s, v27.16b, v24.4b[1]
-	WORD $0x4fb4e38b // sdot v11.4s, v28.16b, v20.4b[1]
-	WORD $0x4fb5e38d // sdot v13.4s, v28.16b, v21.4b[1]
-	WORD $0x4fb6e38f // sdot v15.4s, v28.16b, v22.4b[1]
-	WORD $0x4fb7e391 // sdot v17.4s, v28.16b, v23.4b[1]
-	WORD $0x4fb8e393 // sdot v19.4s, v28.16b, v24.4b[1]
-	FLDPQ 96(R5), (F29, F30)
-	WORD $0x4f94ebaa // sdot v10.4s, v29.16b, v20.4b[2]
-	WORD $0x4f95ebac // sdot v12.4s, v29.16b, v21.4b[2]
-	WORD $0x4f96ebae // sdot v14.4s, v29.16b, v22.4b[2]
-	WORD $0x4f97ebb0 // sdot v16.4s, v29.16b, v23.4b[2]
-	WORD $0x4f98ebb2 // sdot v18.4s, v29.16b, v24.4b[2]
-	WORD $0x4f94ebcb // sdot v11.4s, v30.16b, v20.4b[2]
-	WORD $0x4f95ebcd // sdot v13.4s, v30.16b, v21.4b[2]
-	WORD $0x4f96ebcf // sdot v15.4s, v30.16b, v22.4b[2]
-	WORD $0x4f97ebd1 // sdot v17.4s, v30.16b, v23.4b[2]
-	WORD $0x4f98ebd3 // sdot v19.4s, v30.16b, v24.4b[2]
-	FLDPQ 128(R5), (F31, F25)
-	WORD $0x4fb4ebea // sdot v10.4s, v31.16b, v20.4b[3]
-	WORD $0x4fb5ebec // sdot v12.4s, v31.16b, v21.4b[3]
-	WORD $0x4fb6ebee // sdot v14.4s, v31.16b, v22.4b[3]
-	WORD $0x4fb7ebf0 // sdot v16.4s, v31.16b, v23.4b[3]
-	WORD $0x4fb8ebf2 // sdot v18.4s, v31.16b, v24.4b[3]
-	WORD $0x4fb4eb2b // sdot v11.4s, v25.16b, v20.4b[3]
-	WORD $0x4fb5eb2d // sdot v13.4s, v25.16b, v21.4b[3]
-	WORD $0x4fb6eb2f // sdot v15.4s, v25.16b, v22.4b[3]
-	WORD $0x4fb7eb31 // sdot v17.4s, v25.16b, v23.4b[3]
-	WORD $0x4fb8eb33 // sdot v19.4s, v25.16b, v24.4b[3]
-	FMOVQ 16(R6), F26
-	FMOVQ 80(R6), F27
-	FMOVQ 144(R6), F28
-	FMOVQ 208(R6), F29
-	FMOVQ 272(R6), F30
-	FLDPQ 160(R5), (F31, F25)
-	WORD $0x4f9ae3ea // sdot v10.4s, v31.16b, v26.4b[0]
-	WORD $0x4f9be3ec // sdot v12.4s, v31.16b, v27.4b[0]
-	WORD $0x4f9ce3ee // sdot v14.4s, v31.16b, v28.4b[0]
-	WORD $0x4f9de3f0 // sdot v16.4s, v31.16b, v29.4b[0]
-	WORD $0x4f9ee3f2 // sdot v18.4s, v31.16b, v30.4b[0]
-	WORD $0x4f9ae32b // sdot v11.4s, v25.16b, v26.4b[0]
-	WORD $0x4f9be32d // sdot v13.4s, v25.16b, v27.4b[0]
-	WORD $0x4f9ce32f // sdot v15.4s, v25.16b, v28.4b[0]
-	WORD $0x4f9de331 // sdot v17.4s, v25.16b, v29.4b[0]
-	WORD $0x4f9ee333 // sdot v19.4s, v25.16b, v30.4b[0]
-	FLDPQ 192(R5), (F20, F21)
-	WORD $0x4fbae28a // sdot v10.4s, v20.16b, v26.4b[1]
-	WORD $0x4fbbe28c // sdot v12.4s, v20.16b, v27.4b[1]
-	WORD $0x4fbce28e // sdot v14.4s, v20.16b, v28.4b[1]
-	WORD $0x4fbde290 // sdot v16.4s, v20.16b, v29.4b[1]
-	WORD $0x4fbee292 // sdot v18.4s, v20.16b, v30.4b[1]
-	WORD $0x4fbae2ab // sdot v11.4s, v21.16b, v26.4b[1]
-	WORD $0x4fbbe2ad // sdot v13.4s, v21.16b, v27.4b[1]
-	WORD $0x4fbce2af // sdot v15.4s, v21.16b, v28.4b[1]
-	WORD $0x4fbde2b1 // sdot v17.4s, v21.16b, v29.4b[1]
-	WORD $0x4fbee2b3 // sdot v19.4s, v21.16b, v30.4b[1]
-	FLDPQ 224(R5), (F22, F23)
-	WORD $0x4f9aeaca // sdot v10.4s, v22.16b, v26.4b[2]
-	WORD $0x4f9beacc // sdot v12.4s, v22.16b, v27.4b[2]
-	WORD $0x4f9ceace // sdot v14.4s, v22.16b, v28.4b[2]
-	WORD $0x4f9dead0 // sdot v16.4s, v22.16b, v29.4b[2]
-	WORD $0x4f9eead2 // sdot v18.4s, v22.16b, v30.4b[2]
-	WORD $0x4f9aeaeb // sdot v11.4s, v23.16b, v26.4b[2]
-	WORD $0x4f9beaed // sdot v13.4s, v23.16b, v27.4b[2]
-	WORD $0x4f9ceaef // sdot v15.4s, v23.16b, v28.4b[2]
-	WORD $0x4f9deaf1 // sdot v17.4s, v23.16b, v29.4b[2]
-	WORD $0x4f9eeaf3 // sdot v19.4s, v23.16b, v30.4b[2]
-	FLDPQ 256(R5), (F24, F31)
-	WORD $0x4fbaeb0a // sdot v10.4s, v24.16b, v26.4b[3]
-	WORD $0x4fbbeb0c // sdot v12.4s, v24.16b, v27.4b[3]
-	WORD $0x4fbceb0e // sdot v14.4s, v24.16b, v28.4b[3]
-	WORD $0x4fbdeb10 // sdot v16.4s, v24.16b, v29.4b[3]
-	WORD $0x4fbeeb12 // sdot v18.4s, v24.16b, v30.4b[3]
-	WORD $0x4fbaebeb // sdot v11.4s, v31.16b, v26.4b[3]
-	WORD $0x4fbbebed // sdot v13.4s, v31.16b, v27.4b[3]
-	WORD $0x4fbcebef // sdot v15.4s, v31.16b, v28.4b[3]
-	WORD $0x4fbdebf1 // sdot v17.4s, v31.16b, v29.4b[3]
-	WORD $0x4fbeebf3 // sdot v19.4s, v31.16b, v30.4b[3]
-	FLDPQ 0(R5), (F25, F20)
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e39dd4a // fmul v10.4s, v10.4s, v25.4s
-	WORD $0x6e34dd6b // fmul v11.4s, v11.4s, v20.4s
-	WORD $0x6e39dd8c // fmul v12.4s, v12.4s, v25.4s
-	WORD $0x6e34ddad // fmul v13.4s, v13.4s, v20.4s
-	WORD $0x6e39ddce // fmul v14.4s, v14.4s, v25.4s
-	WORD $0x6e34ddef // fmul v15.4s, v15.4s, v20.4s
-	WORD $0x6e39de10 // fmul v16.4s, v16.4s, v25.4s
-	WORD $0x6e34de31 // fmul v17.4s, v17.4s, v20.4s
-	WORD $0x6e39de52 // fmul v18.4s, v18.4s, v25.4s
-	WORD $0x6e34de73 // fmul v19.4s, v19.4s, v20.4s
-	FMOVD 48(R6), F21
-	WORD $0x4f951140 // fmla v0.4s, v10.4s, v21.s[0]
-	WORD $0x4f951161 // fmla v1.4s, v11.4s, v21.s[0]
-	FMOVD 112(R6), F22
-	WORD $0x4f961182 // fmla v2.4s, v12.4s, v22.s[0]
-	WORD $0x4f9611a3 // fmla v3.4s, v13.4s, v22.s[0]
-	FMOVD 176(R6), F23
-	WORD $0x4f9711c4 // fmla v4.4s, v14.4s, v23.s[0]
-	WORD $0x4f9711e5 // fmla v5.4s, v15.4s, v23.s[0]
-	FMOVD 240(R6), F24
-	WORD $0x4f981206 // fmla v6.4s, v16.4s, v24.s[0]
-	WORD $0x4f981227 // fmla v7.4s, v17.4s, v24.s[0]
-	FMOVD 304(R6), F31
-	WORD $0x4f9f1248 // fmla v8.4s, v18.4s, v31.s[0]
-	WORD $0x4f9f1269 // fmla v9.4s, v19.4s, v31.s[0]
-	ADD $576, R5
-	ADD $384, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	FSTPQ (F4, F5), 512(R0)
-	FSTPQ (F6, F7), 768(R0)
-	FSTPQ (F8, F9), 1024(R0)
-	ADD $32, R0
-	ADD $288, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideRun32x6(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	PRFM 192(R2), PLDL2KEEP
-	PRFM 256(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 32(R6), F12
-	FMOVQ 32(R6), F13
-	FMOVQ 96(R6), F14
-	FMOVQ 96(R6), F15
-	FMOVQ 160(R6), F16
-	FMOVQ 160(R6), F17
-	FMOVQ 224(R6), F18
-	FMOVQ 224(R6), F19
-	FMOVQ 288(R6), F20
-	FMOVQ 288(R6), F21
-	FMOVQ 352(R6), F22
-	FMOVQ 352(R6), F23
-	FMOVQ 0(R6), F24
-	FMOVQ 64(R6), F25
-	FMOVQ 128(R6), F26
-	FMOVQ 192(R6), F27
-	FMOVQ 256(R6), F28
-	FMOVQ 320(R6), F29
-	FLDPQ 32(R5), (F30, F31)
-	WORD $0x4f98e3cc // sdot v12.4s, v30.16b, v24.4b[0]
-	WORD $0x4f99e3ce // sdot v14.4s, v30.16b, v25.4b[0]
-	WORD $0x4f9ae3d0 // sdot v16.4s, v30.16b, v26.4b[0]
-	WORD $0x4f9be3d2 // sdot v18.4s, v30.16b, v27.4b[0]
-	WORD $0x4f9ce3d4 // sdot v20.4s, v30.16b, v28.4b[0]
-	WORD $0x4f9de3d6 // sdot v22.4s, v30.16b, v29.4b[0]
-	WORD $0x4f98e3ed // sdot v13.4s, v31.16b, v24.4b[0]
-	WORD $0x4f99e3ef // sdot v15.4s, v31.16b, v25.4b[0]
-	WORD $0x4f9ae3f1 // sdot v17.4s, v31.16b, v26.4b[0]
-	WORD $0x4f9be3f3 // sdot v19.4s, v31.16b, v27.4b[0]
-	WORD $0x4f9ce3f5 // sdot v21.4s, v31.16b, v28.4b[0]
-	WORD $0x4f9de3f7 // sdot v23.4s, v31.16b, v29.4b[0]
-	FLDPQ 64(R5), (F30, F31)
-	WORD $0x4fb8e3cc // sdot v12.4s, v30.16b, v24.4b[1]
-	WORD $0x4fb9e3ce // sdot v14.4s, v30.16b, v25.4b[1]
-	WORD $0x4fbae3d0 // sdot v16.4s, v30.16b, v26.4b[1]
-	WORD $0x4fbbe3d2 // sdot v18.4s, v30.16b, v27.4b[1]
-	WORD $0x4fbce3d4 // sdot v20.4s, v30.16b, v28.4b[1]
-	WORD $0x4fbde3d6 // sdot v22.4s, v30.16b, v29.4b[1]
-	WORD $0x4fb8e3ed // sdot v13.4s, v31.16b, v24.4b[1]
-	WORD $0x4fb9e3ef // sdot v15.4s, v31.16b, v25.4b[1]
-	WORD $0x4fbae3f1 // sdot v17.4s, v31.16b, v26.4b[1]
-	WORD $0x4fbbe3f3 // sdot v19.4s, v31.16b, v27.4b[1]
-	WORD $0x4fbce3f5 // sdot v21.4s, v31.16b, v28.4b[1]
-	WORD $0x4fbde3f7 // sdot v23.4s, v31.16b, v29.4b[1]
-	FLDPQ 96(R5), (F30, F31)
-	WORD $0x4f98ebcc // sdot v12.4s, v30.16b, v24.4b[2]
-	WORD $0x4f99ebce // sdot v14.4s, v30.16b, v25.4b[2]
-	WORD $0x4f9aebd0 // sdot v16.4s, v30.16b, v26.4b[2]
-	WORD $0x4f9bebd2 // sdot v18.4s, v30.16b, v27.4b[2]
-	WORD $0x4f9cebd4 // sdot v20.4s, v30.16b, v28.4b[2]
-	WORD $0x4f9debd6 // sdot v22.4s, v30.16b, v29.4b[2]
-	WORD $0x4f98ebed // sdot v13.4s, v31.16b, v24.4b[2]
-	WORD $0x4f99ebef // sdot v15.4s, v31.16b, v25.4b[2]
-	WORD $0x4f9aebf1 // sdot v17.4s, v31.16b, v26.4b[2]
-	WORD $0x4f9bebf3 // sdot v19.4s, v31.16b, v27.4b[2]
-	WORD $0x4f9cebf5 // sdot v21.4s, v31.16b, v28.4b[2]
-	WORD $0x4f9debf7 // sdot v23.4s, v31.16b, v29.4b[2]
-	FLDPQ 128(R5), (F30, F31)
-	WORD $0x4fb8ebcc // sdot v12.4s, v30.16b, v24.4b[3]
-	WORD $0x4fb9ebce // sdot v14.4s, v30.16b, v25.4b[3]
-	WORD $0x4fbaebd0 // sdot v16.4s, v30.16b, v26.4b[3]
-	WORD $0x4fbbebd2 // sdot v18.4s, v30.16b, v27.4b[3]
-	WORD $0x4fbcebd4 // sdot v20.4s, v30.16b, v28.4b[3]
-	WORD $0x4fbdebd6 // sdot v22.4s, v30.16b, v29.4b[3]
-	WORD $0x4fb8ebed // sdot v13.4s, v31.16b, v24.4b[3]
-	WORD $0x4fb9ebef // sdot v15.4s, v31.16b, v25.4b[3]
-	WORD $0x4fbaebf1 // sdot v17.4s, v31.16b, v26.4b[3]
-	WORD $0x4fbbebf3 // sdot v19.4s, v31.16b, v27.4b[3]
-	WORD $0x4fbcebf5 // sdot v21.4s, v31.16b, v28.4b[3]
-	WORD $0x4fbdebf7 // sdot v23.4s, v31.16b, v29.4b[3]
-	FMOVQ 16(R6), F30
-	FMOVQ 80(R6), F31
-	FMOVQ 144(R6), F24
-	FMOVQ 208(R6), F25
-	FMOVQ 272(R6), F26
-	FMOVQ 336(R6), F27
-	FLDPQ 160(R5), (F28, F29)
-	WORD $0x4f9ee38c // sdot v12.4s, v28.16b, v30.4b[0]
-	WORD $0x4f9fe38e // sdot v14.4s, v28.16b, v31.4b[0]
-	WORD $0x4f98e390 // sdot v16.4s, v28.16b, v24.4b[0]
-	WORD $0x4f99e392 // sdot v18.4s, v28.16b, v25.4b[0]
-	WORD $0x4f9ae394 // sdot v20.4s, v28.16b, v26.4b[0]
-	WORD $0x4f9be396 // sdot v22.4s, v28.16b, v27.4b[0]
-	WORD $0x4f9ee3ad // sdot v13.4s, v29.16b, v30.4b[0]
-	WORD $0x4f9fe3af // sdot v15.4s, v29.16b, v31.4b[0]
-	WORD $0x4f98e3b1 // sdot v17.4s, v29.16b, v24.4b[0]
-	WORD $0x4f99e3b3 // sdot v19.4s, v29.16b, v25.4b[0]
-	WORD $0x4f9ae3b5 // sdot v21.4s, v29.16b, v26.4b[0]
-	WORD $0x4f9be3b7 // sdot v23.4s, v29.16b, v27.4b[0]
-	FLDPQ 192(R5), (F28, F29)
-	WORD $0x4fbee38c // sdot v12.4s, v28.16b, v30.4b[1]
-	WORD $0x4fbfe38e // sdot v14.4s, v28.16b, v31.4b[1]
-	WORD $0x4fb8e390 // sdot v16.4s, v28.16b, v24.4b[1]
-	WORD $0x4fb9e392 // sdot v18.4s, v28.16b, v25.4b[1]
-	WORD $0x4fbae394 // sdot v20.4s, v28.16b, v26.4b[1]
-	WORD $0x4fbbe396 // sdot v22.4s, v28.16b, v27.4b[1]
-	WORD $0x4fbee3ad // sdot v13.4s, v29.16b, v30.4b[1]
-	WORD $0x4fbfe3af // sdot v15.4s, v29.16b, v31.4b[1]
-	WORD $0x4fb8e3b1 // sdot v17.4s, v29.16b, v24.4b[1]
-	WORD $0x4fb9e3b3 // sdot v19.4s, v29.16b, v25.4b[1]
-	WORD $0x4fbae3b5 // sdot v21.4s, v29.16b, v26.4b[1]
-	WORD $0x4fbbe3b7 // sdot v23.4s, v29.16b, v27.4b[1]
-	FLDPQ 224(R5), (F28, F29)
-	WORD $0x4f9eeb8c // sdot v12.4s, v28.16b, v30.4b[2]
-	WORD $0x4f9feb8e // sdot v14.4s, v28.16b, v31.4b[2]
-	WORD $0x4f98eb90 // sdot v16.4s, v28.16b, v24.4b[2]
-	WORD $0x4f99eb92 // sdot v18.4s, v28.16b, v25.4b[2]
-	WORD $0x4f9aeb94 // sdot v20.4s, v28.16b, v26.4b[2]
-	WORD $0x4f9beb96 // sdot v22.4s, v28.16b, v27.4b[2]
-	WORD $0x4f9eebad // sdot v13.4s, v29.16b, v30.4b[2]
-	WORD $0x4f9febaf // sdot v15.4s, v29.16b, v31.4b[2]
-	WORD $0x4f98ebb1 // sdot v17.4s, v29.16b, v24.4b[2]
-	WORD $0x4f99ebb3 // sdot v19.4s, v29.16b, v25.4b[2]
-	WORD $0x4f9aebb5 // sdot v21.4s, v29.16b, v26.4b[2]
-	WORD $0x4f9bebb7 // sdot v23.4s, v29.16b, v27.4b[2]
-	FLDPQ 256(R5), (F28, F29)
-	WORD $0x4fbeeb8c // sdot v12.4s, v28.16b, v30.4b[3]
-	WORD $0x4fbfeb8e // sdot v14.4s, v28.16b, v31.4b[3]
-	WORD $0x4fb8eb90 // sdot v16.4s, v28.16b, v24.4b[3]
-	WORD $0x4fb9eb92 // sdot v18.4s, v28.16b, v25.4b[3]
-	WORD $0x4fbaeb94 // sdot v20.4s, v28.16b, v26.4b[3]
-	WORD $0x4fbbeb96 // sdot v22.4s, v28.16b, v27.4b[3]
-	WORD $0x4fbeebad // sdot v13.4s, v29.16b, v30.4b[3]
-	WORD $0x4fbfebaf // sdot v15.4s, v29.16b, v31.4b[3]
-	WORD $0x4fb8ebb1 // sdot v17.4s, v29.16b, v24.4b[3]
-	WORD $0x4fb9ebb3 // sdot v19.4s, v29.16b, v25.4b[3]
-	WORD $0x4fbaebb5 // sdot v21.4s, v29.16b, v26.4b[3]
-	WORD $0x4fbbebb7 // sdot v23.4s, v29.16b, v27.4b[3]
-	FLDPQ 0(R5), (F28, F29)
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e3cdd8c // fmul v12.4s, v12.4s, v28.4s
-	WORD $0x6e3dddad // fmul v13.4s, v13.4s, v29.4s
-	WORD $0x6e3cddce // fmul v14.4s, v14.4s, v28.4s
-	WORD $0x6e3dddef // fmul v15.4s, v15.4s, v29.4s
-	WORD $0x6e3cde10 // fmul v16.4s, v16.4s, v28.4s
-	WORD $0x6e3dde31 // fmul v17.4s, v17.4s, v29.4s
-	WORD $0x6e3cde52 // fmul v18.4s, v18.4s, v28.4s
-	WORD $0x6e3dde73 // fmul v19.4s, v19.4s, v29.4s
-	WORD $0x6e3cde94 // fmul v20.4s, v20.4s, v28.4s
-	WORD $0x6e3ddeb5 // fmul v21.4s, v21.4s, v29.4s
-	WORD $0x6e3cded6 // fmul v22.4s, v22.4s, v28.4s
-	WORD $0x6e3ddef7 // fmul v23.4s, v23.4s, v29.4s
-	FMOVD 48(R6), F30
-	WORD $0x4f9e1180 // fmla v0.4s, v12.4s, v30.s[0]
-	WORD $0x4f9e11a1 // fmla v1.4s, v13.4s, v30.s[0]
-	FMOVD 112(R6), F31
-	WORD $0x4f9f11c2 // fmla v2.4s, v14.4s, v31.s[0]
-	WORD $0x4f9f11e3 // fmla v3.4s, v15.4s, v31.s[0]
-	FMOVD 176(R6), F24
-	WORD $0x4f981204 // fmla v4.4s, v16.4s, v24.s[0]
-	WORD $0x4f981225 // fmla v5.4s, v17.4s, v24.s[0]
-	FMOVD 240(R6), F25
-	WORD $0x4f991246 // fmla v6.4s, v18.4s, v25.s[0]
-	WORD $0x4f991267 // fmla v7.4s, v19.4s, v25.s[0]
-	FMOVD 304(R6), F26
-	WORD $0x4f9a1288 // fmla v8.4s, v20.4s, v26.s[0]
-	WORD $0x4f9a12a9 // fmla v9.4s, v21.4s, v26.s[0]
-	FMOVD 368(R6), F27
-	WORD $0x4f9b12ca // fmla v10.4s, v22.4s, v27.s[0]
-	WORD $0x4f9b12eb // fmla v11.4s, v23.4s, v27.s[0]
-	ADD $576, R5
-	ADD $384, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	FSTPQ (F4, F5), 512(R0)
-	FSTPQ (F6, F7), 768(R0)
-	FSTPQ (F8, F9), 1024(R0)
-	FSTPQ (F10, F11), 1280(R0)
-	ADD $32, R0
-	ADD $288, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·directBasicQ8_0x1(SB), NOSPLIT, $0-40
-	MOVD c+0(FP), R0
-	MOVD $4, R1
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 32(R0)
-	ADD $64, R0
-	SUB $1, R1
-	CBNZ R1, label1
-	MOVD records+8(FP), R2
-	MOVD panelStride+24(FP), R3
-	MOVD packed+16(FP), R4
-	MOVD packed+16(FP), R5
-	MOVD $0x80808080, R6
-	VDUP R6, V4.S4
-	MOVD blocks+32(FP), R6
-	SUBS $1, R6
-	BLT label3
-label2:
-	MOVD R5, R7
-	MOVD c+0(FP), R8
-	MOVD R4, R9
-	MOVD $4, R10
-label4:
-	PRFM 640(R9), PLDL1KEEP
-	PRFM 704(R9), PLDL1KEEP
-	PRFM 768(R9), PLDL1KEEP
-	PRFM 832(R9), PLDL1KEEP
-	PRFM 896(R9), PLDL1KEEP
-	PRFM 960(R9), PLDL1KEEP
-	PRFM 1024(R9), PLDL1KEEP
-	PRFM 1088(R9), PLDL1KEEP
-	PRFM 1152(R9), PLDL1KEEP
-	FMOVQ 32(R2), F5
-	FMOVQ 32(R2), F6
-	FLDPQ 32(R7), (F9, F10)
-	WORD $0x6e241d27 // eor v7.16b, v9.16b, v4.16b
-	WORD $0x6e241d48 // eor v8.16b, v10.16b, v4.16b
-	FMOVS 0(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	WORD $0x0e2bc0ec // smull v12.8h, v7.8b, v11.8b
-	WORD $0x4e2bc0ed // smull2 v13.8h, v7.16b, v11.16b
-	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
-	WORD $0x4e606985 // sadalp v5.4s, v12.8h
-	WORD $0x0e2bc10c // smull v12.8h, v8.8b, v11.8b
-	WORD $0x4e2bc10d // smull2 v13.8h, v8.16b, v11.16b
-	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
-	WORD $0x4e606986 // sadalp v6.4s, v12.8h
-	FLDPQ 96(R7), (F16, F17)
-	WORD $0x6e241e0e // eor v14.16b, v16.16b, v4.16b
-	WORD $0x6e241e2f // eor v15.16b, v17.16b, v4.16b
-	FMOVS 4(R2), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	WORD $0x0e32c1d3 // smull v19.8h, v14.8b, v18.8b
-	WORD $0x4e32c1d4 // smull2 v20.8h, v14.16b, v18.16b
-	WORD $0x4e74be73 // addp v19.8h, v19.8h, v20.8h
-	WORD $0x4e606a65 // sadalp v5.4s, v19.8h
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e32c1f4 // smull2 v20.8h, v15.16b, v18.16b
-	WORD $0x4e74be73 // addp v19.8h, v19.8h, v20.8h
-	WORD $0x4e606a66 // sadalp v6.4s, v19.8h
-	FLDPQ 160(R7), (F23, F24)
-	WORD $0x6e241ef5 // eor v21.16b, v23.16b, v4.16b
-	WORD $0x6e241f16 // eor v22.16b, v24.16b, v4.16b
-	FMOVS 8(R2), F25
-	WORD $0x4e040739 // dup v25.4s, v25.s[0]
-	WORD $0x0e39c2ba // smull v26.8h, v21.8b, v25.8b
-	WORD $0x4e39c2bb // smull2 v27.8h, v21.16b, v25.16b
-	WORD $0x4e7bbf5a // addp v26.8h, v26.8h, v27.8h
-	WORD $0x4e606b45 // sadalp v5.4s, v26.8h
-	WORD $0x0e39c2da // smull v26.8h, v22.8b, v25.8b
-	WORD $0x4e39c2db // smull2 v27.8h, v22.16b, v25.16b
-	WORD $0x4e7bbf5a // addp v26.8h, v26.8h, v27.8h
-	WORD $0x4e606b46 // sadalp v6.4s, v26.8h
-	FLDPQ 224(R7), (F30, F31)
-	WORD $0x6e241fdc // eor v28.16b, v30.16b, v4.16b
-	WORD $0x6e241ffd // eor v29.16b, v31.16b, v4.16b
-	FMOVS 12(R2), F0
-	WORD $0x4e040400 // dup v0.4s, v0.s[0]
-	WORD $0x0e20c381 // smull v1.8h, v28.8b, v0.8b
-	WORD $0x4e20c382 // smull2 v2.8h, v28.16b, v0.16b
-	WORD $0x4e62bc21 // addp v1.8h, v1.8h, v2.8h
-	WORD $0x4e606825 // sadalp v5.4s, v1.8h
-	WORD $0x0e20c3a1 // smull v1.8h, v29.8b, v0.8b
-	WORD $0x4e20c3a2 // smull2 v2.8h, v29.16b, v0.16b
-	WORD $0x4e62bc21 // addp v1.8h, v1.8h, v2.8h
-	WORD $0x4e606826 // sadalp v6.4s, v1.8h
-	FLDPQ 288(R7), (F10, F12)
-	WORD $0x6e241d43 // eor v3.16b, v10.16b, v4.16b
-	WORD $0x6e241d89 // eor v9.16b, v12.16b, v4.16b
-	FMOVS 16(R2), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
-	WORD $0x0e2dc06b // smull v11.8h, v3.8b, v13.8b
-	WORD $0x4e2dc067 // smull2 v7.8h, v3.16b, v13.16b
-	WORD $0x4e67bd6b // addp v11.8h, v11.8h, v7.8h
-	WORD $0x4e606965 // sadalp v5.4s, v11.8h
-	WORD $0x0e2dc12b // smull v11.8h, v9.8b, v13.8b
-	WORD $0x4e2dc127 // smull2 v7.8h, v9.16b, v13.16b
-	WORD $0x4e67bd6b // addp v11.8h, v11.8h, v7.8h
-	WORD $0x4e606966 // sadalp v6.4s, v11.8h
-	FLDPQ 352(R7), (F17, F19)
-	WORD $0x6e241e28 // eor v8.16b, v17.16b, v4.16b
-	WORD $0x6e241e70 // eor v16.16b, v19.16b, v4.16b
-	FMOVS 20(R2), F20
-	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	WORD $0x0e34c112 // smull v18.8h, v8.8b, v20.8b
-	WORD $0x4e34c10e // smull2 v14.8h, v8.16b, v20.16b
-	WORD $0x4e6ebe52 // addp v18.8h, v18.8h, v14.8h
-	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
-	WORD $0x0e34c212 // smull v18.8h, v16.8b, v20.8b
-	WORD $0x4e34c20e // smull2 v14.8h, v16.16b, v20.16b
-	WORD $0x4e6ebe52 // addp v18.8h, v18.8h, v14.8h
-	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
-	FLDPQ 416(R7), (F24, F26)
-	WORD $0x6e241f0f // eor v15.16b, v24.16b, v4.16b
-	WORD $0x6e241f57 // eor v23.16b, v26.16b, v4.16b
-	FMOVS 24(R2), F27
-	WORD $0x4e04077b // dup v27.4s, v27.s[0]
-	WORD $0x0e3bc1f9 // smull v25.8h, v15.8b, v27.8b
-	WORD $0x4e3bc1f5 // smull2 v21.8h, v15.16b, v27.16b
-	WORD $0x4e75bf39 // addp v25.8h, v25.8h, v21.8h
-	WORD $0x4e606b25 // sadalp v5.4s, v25.8h
-	WORD $0x0e3bc2f9 // smull v25.8h, v23.8b, v27.8b
-	WORD $0x4e3bc2f5 // smull2 v21.8h, v23.16b, v27.16b
-	WORD $0x4e75bf39 // addp v25.8h, v25.8h, v21.8h
-	WORD $0x4e606b26 // sadalp v6.4s, v25.8h
-	FLDPQ 480(R7), (F31, F1)
-	WORD $0x6e241ff6 // eor v22.16b, v31.16b, v4.16b
-	WORD $0x6e241c3e // eor v30.16b, v1.16b, v4.16b
-	FMOVS 28(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
-	WORD $0x0e22c2c0 // smull v0.8h, v22.8b, v2.8b
-	WORD $0x4e22c2dc // smull2 v28.8h, v22.16b, v2.16b
-	WORD $0x4e7cbc00 // addp v0.8h, v0.8h, v28.8h
-	WORD $0x4e606805 // sadalp v5.4s, v0.8h
-	WORD $0x0e22c3c0 // smull v0.8h, v30.8b, v2.8b
-	WORD $0x4e22c3dc // smull2 v28.8h, v30.16b, v2.16b
-	WORD $0x4e7cbc00 // addp v0.8h, v0.8h, v28.8h
-	WORD $0x4e606806 // sadalp v6.4s, v0.8h
-	FMOVQ 0(R7), F29
-	WORD $0x0e217baa // fcvtl v10.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e2adca5 // fmul v5.4s, v5.4s, v10.4s
-	WORD $0x6e3ddcc6 // fmul v6.4s, v6.4s, v29.4s
-	FMOVD 48(R2), F12
-	FLDPQ 0(R8), (F11, F7)
-	WORD $0x4f8c10ab // fmla v11.4s, v5.4s, v12.s[0]
-	WORD $0x4f8c10c7 // fmla v7.4s, v6.4s, v12.s[0]
-	FSTPQ (F11, F7), 0(R8)
-	FMOVQ 32(R2), F13
-	FMOVQ 32(R2), F3
-	FLDPQ 64(R7), (F19, F18)
-	WORD $0x6e241e69 // eor v9.16b, v19.16b, v4.16b
-	WORD $0x6e241e51 // eor v17.16b, v18.16b, v4.16b
-	FMOVS 0(R2), F14
-	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
-	WORD $0x0e2ec134 // smull v20.8h, v9.8b, v14.8b
-	WORD $0x4e2ec128 // smull2 v8.8h, v9.16b, v14.16b
-	WORD $0x4e68be94 // addp v20.8h, v20.8h, v8.8h
-	WORD $0x4e606a8d // sadalp v13.4s, v20.8h
-	WORD $0x0e2ec234 // smull v20.8h, v17.8b, v14.8b
-	WORD $0x4e2ec228 // smull2 v8.8h, v17.16b, v14.16b
-	WORD $0x4e68be94 // addp v20.8h, v20.8h, v8.8h
-	WORD $0x4e606a83 // sadalp v3.4s, v20.8h
-	FLDPQ 128(R7), (F26, F25)
-	WORD $0x6e241f50 // eor v16.16b, v26.16b, v4.16b
-	WORD $0x6e241f38 // eor v24.16b, v25.16b, v4.16b
-	FMOVS 4(R2), F21
-	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
-	WORD $0x0e35c21b // smull v27.8h, v16.8b, v21.8b
-	WORD $0x4e35c20f // smull2 v15.8h, v16.16b, v21.16b
-	WORD $0x4e6fbf7b // addp v27.8h, v27.8h, v15.8h
-	WORD $0x4e606b6d // sadalp v13.4s, v27.8h
-	WORD $0x0e35c31b // smull v27.8h, v24.8b, v21.8b
-	WORD $0x4e35c30f // smull2 v15.8h, v24.16b, v21.16b
-	WORD $0x4e6fbf7b // addp v27.8h, v27.8h, v15.8h
-	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
-	FLDPQ 192(R7), (F1, F0)
-	WORD $0x6e241c37 // eor v23.16b, v1.16b, v4.16b
-	WORD $0x6e241c1f // eor v31.16b, v0.16b, v4.16b
-	FMOVS 8(R2), F28
-	WORD $0x4e04079c // dup v28.4s, v28.s[0]
-	WORD $0x0e3cc2e2 // smull v2.8h, v23.8b, v28.8b
-	WORD $0x4e3cc2f6 // smull2 v22.8h, v23.16b, v28.16b
-	WORD $0x4e76bc42 // addp v2.8h, v2.8h, v22.8h
-	WORD $0x4e60684d // sadalp v13.4s, v2.8h
-	WORD $0x0e3cc3e2 // smull v2.8h, v31.8b, v28.8b
-	WORD $0x4e3cc3f6 // smull2 v22.8h, v31.16b, v28.16b
-	WORD $0x4e76bc42 // addp v2.8h, v2.8h, v22.8h
-	WORD $0x4e606843 // sadalp v3.4s, v2.8h
-	FLDPQ 256(R7), (F29, F11)
-	WORD $0x6e241fbe // eor v30.16b, v29.16b, v4.16b
-	WORD $0x6e241d6a // eor v10.16b, v11.16b, v4.16b
-	FMOVS 12(R2), F7
-	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
-	WORD $0x0e27c3cc // smull v12.8h, v30.8b, v7.8b
-	WORD $0x4e27c3c5 // smull2 v5.8h, v30.16b, v7.16b
-	WORD $0x4e65bd8c // addp v12.8h, v12.8h, v5.8h
-	WORD $0x4e60698d // sadalp v13.4s, v12.8h
-	WORD $0x0e27c14c // smull v12.8h, v10.8b, v7.8b
-	WORD $0x4e27c145 // smull2 v5.8h, v10.16b, v7.16b
-	WORD $0x4e65bd8c // addp v12.8h, v12.8h, v5.8h
-	WORD $0x4e606983 // sadalp v3.4s, v12.8h
-	FLDPQ 320(R7), (F18, F20)
-	WORD $0x6e241e46 // eor v6.16b, v18.16b, v4.16b
-	WORD $0x6e241e93 // eor v19.16b, v20.16b, v4.16b
-	FMOVS 16(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x0e28c0ce // smull v14.8h, v6.8b, v8.8b
-	WORD $0x4e28c0c9 // smull2 v9.8h, v6.16b, v8.16b
-	WORD $0x4e69bdce // addp v14.8h, v14.8h, v9.8h
-	WORD $0x4e6069cd // sadalp v13.4s, v14.8h
-	WORD $0x0e28c26e // smull v14.8h, v19.8b, v8.8b
-	WORD $0x4e28c269 // smull2 v9.8h, v19.16b, v8.16b
-	WORD $0x4e69bdce // addp v14.8h, v14.8h, v9.8h
-	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
-	FLDPQ 384(R7), (F25, F27)
-	WORD $0x6e241f31 // eor v17.16b, v25.16b, v4.16b
-	WORD $0x6e241f7a // eor v26.16b, v27.16b, v4.16b
-	FMOVS 20(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
-	WORD $0x0e2fc235 // smull v21.8h, v17.8b, v15.8b
-	WORD $0x4e2fc230 // smull2 v16.8h, v17.16b, v15.16b
-	WORD $0x4e70beb5 // addp v21.8h, v21.8h, v16.8h
-	WORD $0x4e606aad // sadalp v13.4s, v21.8h
-	WORD $0x0e2fc355 // smull v21.8h, v26.8b, v15.8b
-	WORD $0x4e2fc350 // smull2 v16.8h, v26.16b, v15.16b
-	WORD $0x4e70beb5 // addp v21.8h, v21.8h, v16.8h
-	WORD $0x4e606aa3 // sadalp v3.4s, v21.8h
-	FLDPQ 448(R7), (F0, F2)
-	WORD $0x6e241c18 // eor v24.16b, v0.16b, v4.16b
-	WORD $0x6e241c41 // eor v1.16b, v2.16b, v4.16b
-	FMOVS 24(R2), F22
-	WORD $0x4e0406d6 // dup v22.4s, v22.s[0]
-	WORD $0x0e36c31c // smull v28.8h, v24.8b, v22.8b
-	WORD $0x4e36c317 // smull2 v23.8h, v24.16b, v22.16b
-	WORD $0x4e77bf9c // addp v28.8h, v28.8h, v23.8h
-	WORD $0x4e606b8d // sadalp v13.4s, v28.8h
-	WORD $0x0e36c03c // smull v28.8h, v1.8b, v22.8b
-	WORD $0x4e36c037 // smull2 v23.8h, v1.16b, v22.16b
-	WORD $0x4e77bf9c // addp v28.8h, v28.8h, v23.8h
-	WORD $0x4e606b83 // sadalp v3.4s, v28.8h
-	FLDPQ 512(R7), (F11, F12)
-	WORD $0x6e241d7f // eor v31.16b, v11.16b, v4.16b
-	WORD $0x6e241d9d // eor v29.16b, v12.16b, v4.16b
-	FMOVS 28(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	WORD $0x0e25c3e7 // smull v7.8h, v31.8b, v5.8b
-	WORD $0x4e25c3fe // smull2 v30.8h, v31.16b, v5.16b
-	WORD $0x4e7ebce7 // addp v7.8h, v7.8h, v30.8h
-	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
-	WORD $0x0e25c3a7 // smull v7.8h, v29.8b, v5.8b
-	WORD $0x4e25c3be // smull2 v30.8h, v29.16b, v5.16b
-	WORD $0x4e7ebce7 // addp v7.8h, v7.8h, v30.8h
-	WORD $0x4e6068e3 // sadalp v3.4s, v7.8h
-	FMOVQ 16(R7), F10
-	WORD $0x0e217952 // fcvtl v18.4s, v10.4h
-	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e32ddad // fmul v13.4s, v13.4s, v18.4s
-	WORD $0x6e2adc63 // fmul v3.4s, v3.4s, v10.4s
-	FMOVD 48(R2), F20
-	FLDPQ 32(R8), (F14, F9)
-	WORD $0x4f9411ae // fmla v14.4s, v13.4s, v20.s[0]
-	WORD $0x4f941069 // fmla v9.4s, v3.4s, v20.s[0]
-	FSTPQ (F14, F9), 32(R8)
 	ADD R3, R7
 	ADD R3, R9
 	ADD $64, R8
@@ -10738,6 +10451,293 @@ label3:
 	ADD $288, R1
 	SUB $1, R4
 	CBNZ R4, label1
+	RET
+
+TEXT ·directBasicQ8_0x1(SB), NOSPLIT, $0-40
+	MOVD c+0(FP), R0
+	MOVD $4, R1
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 32(R0)
+	ADD $64, R0
+	SUB $1, R1
+	CBNZ R1, label1
+	MOVD records+8(FP), R2
+	MOVD panelStride+24(FP), R3
+	MOVD packed+16(FP), R4
+	MOVD packed+16(FP), R5
+	MOVD $0x80808080, R6
+	VDUP R6, V4.S4
+	MOVD blocks+32(FP), R6
+	SUBS $1, R6
+	BLT label3
+label2:
+	MOVD R5, R7
+	MOVD c+0(FP), R8
+	MOVD R4, R9
+	MOVD $4, R10
+label4:
+	PRFM 640(R9), PLDL1KEEP
+	PRFM 704(R9), PLDL1KEEP
+	PRFM 768(R9), PLDL1KEEP
+	PRFM 832(R9), PLDL1KEEP
+	PRFM 896(R9), PLDL1KEEP
+	PRFM 960(R9), PLDL1KEEP
+	PRFM 1024(R9), PLDL1KEEP
+	PRFM 1088(R9), PLDL1KEEP
+	PRFM 1152(R9), PLDL1KEEP
+	FMOVQ 32(R2), F5
+	FMOVQ 32(R2), F6
+	FLDPQ 32(R7), (F9, F10)
+	WORD $0x6e241d27 // eor v7.16b, v9.16b, v4.16b
+	WORD $0x6e241d48 // eor v8.16b, v10.16b, v4.16b
+	FMOVS 0(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x0e2bc0ec // smull v12.8h, v7.8b, v11.8b
+	WORD $0x4e2bc0ed // smull2 v13.8h, v7.16b, v11.16b
+	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
+	WORD $0x4e606985 // sadalp v5.4s, v12.8h
+	WORD $0x0e2bc10c // smull v12.8h, v8.8b, v11.8b
+	WORD $0x4e2bc10d // smull2 v13.8h, v8.16b, v11.16b
+	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
+	WORD $0x4e606986 // sadalp v6.4s, v12.8h
+	FLDPQ 96(R7), (F16, F17)
+	WORD $0x6e241e0e // eor v14.16b, v16.16b, v4.16b
+	WORD $0x6e241e2f // eor v15.16b, v17.16b, v4.16b
+	FMOVS 4(R2), F18
+	WORD $0x4e040652 // dup v18.4s, v18.s[0]
+	WORD $0x0e32c1d3 // smull v19.8h, v14.8b, v18.8b
+	WORD $0x4e32c1d4 // smull2 v20.8h, v14.16b, v18.16b
+	WORD $0x4e74be73 // addp v19.8h, v19.8h, v20.8h
+	WORD $0x4e606a65 // sadalp v5.4s, v19.8h
+	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
+	WORD $0x4e32c1f4 // smull2 v20.8h, v15.16b, v18.16b
+	WORD $0x4e74be73 // addp v19.8h, v19.8h, v20.8h
+	WORD $0x4e606a66 // sadalp v6.4s, v19.8h
+	FLDPQ 160(R7), (F23, F24)
+	WORD $0x6e241ef5 // eor v21.16b, v23.16b, v4.16b
+	WORD $0x6e241f16 // eor v22.16b, v24.16b, v4.16b
+	FMOVS 8(R2), F25
+	WORD $0x4e040739 // dup v25.4s, v25.s[0]
+	WORD $0x0e39c2ba // smull v26.8h, v21.8b, v25.8b
+	WORD $0x4e39c2bb // smull2 v27.8h, v21.16b, v25.16b
+	WORD $0x4e7bbf5a // addp v26.8h, v26.8h, v27.8h
+	WORD $0x4e606b45 // sadalp v5.4s, v26.8h
+	WORD $0x0e39c2da // smull v26.8h, v22.8b, v25.8b
+	WORD $0x4e39c2db // smull2 v27.8h, v22.16b, v25.16b
+	WORD $0x4e7bbf5a // addp v26.8h, v26.8h, v27.8h
+	WORD $0x4e606b46 // sadalp v6.4s, v26.8h
+	FLDPQ 224(R7), (F30, F31)
+	WORD $0x6e241fdc // eor v28.16b, v30.16b, v4.16b
+	WORD $0x6e241ffd // eor v29.16b, v31.16b, v4.16b
+	FMOVS 12(R2), F0
+	WORD $0x4e040400 // dup v0.4s, v0.s[0]
+	WORD $0x0e20c381 // smull v1.8h, v28.8b, v0.8b
+	WORD $0x4e20c382 // smull2 v2.8h, v28.16b, v0.16b
+	WORD $0x4e62bc21 // addp v1.8h, v1.8h, v2.8h
+	WORD $0x4e606825 // sadalp v5.4s, v1.8h
+	WORD $0x0e20c3a1 // smull v1.8h, v29.8b, v0.8b
+	WORD $0x4e20c3a2 // smull2 v2.8h, v29.16b, v0.16b
+	WORD $0x4e62bc21 // addp v1.8h, v1.8h, v2.8h
+	WORD $0x4e606826 // sadalp v6.4s, v1.8h
+	FLDPQ 288(R7), (F10, F12)
+	WORD $0x6e241d43 // eor v3.16b, v10.16b, v4.16b
+	WORD $0x6e241d89 // eor v9.16b, v12.16b, v4.16b
+	FMOVS 16(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc06b // smull v11.8h, v3.8b, v13.8b
+	WORD $0x4e2dc067 // smull2 v7.8h, v3.16b, v13.16b
+	WORD $0x4e67bd6b // addp v11.8h, v11.8h, v7.8h
+	WORD $0x4e606965 // sadalp v5.4s, v11.8h
+	WORD $0x0e2dc12b // smull v11.8h, v9.8b, v13.8b
+	WORD $0x4e2dc127 // smull2 v7.8h, v9.16b, v13.16b
+	WORD $0x4e67bd6b // addp v11.8h, v11.8h, v7.8h
+	WORD $0x4e606966 // sadalp v6.4s, v11.8h
+	FLDPQ 352(R7), (F17, F19)
+	WORD $0x6e241e28 // eor v8.16b, v17.16b, v4.16b
+	WORD $0x6e241e70 // eor v16.16b, v19.16b, v4.16b
+	FMOVS 20(R2), F20
+	WORD $0x4e040694 // dup v20.4s, v20.s[0]
+	WORD $0x0e34c112 // smull v18.8h, v8.8b, v20.8b
+	WORD $0x4e34c10e // smull2 v14.8h, v8.16b, v20.16b
+	WORD $0x4e6ebe52 // addp v18.8h, v18.8h, v14.8h
+	WORD $0x4e606a45 // sadalp v5.4s, v18.8h
+	WORD $0x0e34c212 // smull v18.8h, v16.8b, v20.8b
+	WORD $0x4e34c20e // smull2 v14.8h, v16.16b, v20.16b
+	WORD $0x4e6ebe52 // addp v18.8h, v18.8h, v14.8h
+	WORD $0x4e606a46 // sadalp v6.4s, v18.8h
+	FLDPQ 416(R7), (F24, F26)
+	WORD $0x6e241f0f // eor v15.16b, v24.16b, v4.16b
+	WORD $0x6e241f57 // eor v23.16b, v26.16b, v4.16b
+	FMOVS 24(R2), F27
+	WORD $0x4e04077b // dup v27.4s, v27.s[0]
+	WORD $0x0e3bc1f9 // smull v25.8h, v15.8b, v27.8b
+	WORD $0x4e3bc1f5 // smull2 v21.8h, v15.16b, v27.16b
+	WORD $0x4e75bf39 // addp v25.8h, v25.8h, v21.8h
+	WORD $0x4e606b25 // sadalp v5.4s, v25.8h
+	WORD $0x0e3bc2f9 // smull v25.8h, v23.8b, v27.8b
+	WORD $0x4e3bc2f5 // smull2 v21.8h, v23.16b, v27.16b
+	WORD $0x4e75bf39 // addp v25.8h, v25.8h, v21.8h
+	WORD $0x4e606b26 // sadalp v6.4s, v25.8h
+	FLDPQ 480(R7), (F31, F1)
+	WORD $0x6e241ff6 // eor v22.16b, v31.16b, v4.16b
+	WORD $0x6e241c3e // eor v30.16b, v1.16b, v4.16b
+	FMOVS 28(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e22c2c0 // smull v0.8h, v22.8b, v2.8b
+	WORD $0x4e22c2dc // smull2 v28.8h, v22.16b, v2.16b
+	WORD $0x4e7cbc00 // addp v0.8h, v0.8h, v28.8h
+	WORD $0x4e606805 // sadalp v5.4s, v0.8h
+	WORD $0x0e22c3c0 // smull v0.8h, v30.8b, v2.8b
+	WORD $0x4e22c3dc // smull2 v28.8h, v30.16b, v2.16b
+	WORD $0x4e7cbc00 // addp v0.8h, v0.8h, v28.8h
+	WORD $0x4e606806 // sadalp v6.4s, v0.8h
+	FMOVQ 0(R7), F29
+	WORD $0x0e217baa // fcvtl v10.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e2adca5 // fmul v5.4s, v5.4s, v10.4s
+	WORD $0x6e3ddcc6 // fmul v6.4s, v6.4s, v29.4s
+	FMOVD 48(R2), F12
+	FLDPQ 0(R8), (F11, F7)
+	WORD $0x4f8c10ab // fmla v11.4s, v5.4s, v12.s[0]
+	WORD $0x4f8c10c7 // fmla v7.4s, v6.4s, v12.s[0]
+	FSTPQ (F11, F7), 0(R8)
+	FMOVQ 32(R2), F13
+	FMOVQ 32(R2), F3
+	FLDPQ 64(R7), (F19, F18)
+	WORD $0x6e241e69 // eor v9.16b, v19.16b, v4.16b
+	WORD $0x6e241e51 // eor v17.16b, v18.16b, v4.16b
+	FMOVS 0(R2), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x0e2ec134 // smull v20.8h, v9.8b, v14.8b
+	WORD $0x4e2ec128 // smull2 v8.8h, v9.16b, v14.16b
+	WORD $0x4e68be94 // addp v20.8h, v20.8h, v8.8h
+	WORD $0x4e606a8d // sadalp v13.4s, v20.8h
+	WORD $0x0e2ec234 // smull v20.8h, v17.8b, v14.8b
+	WORD $0x4e2ec228 // smull2 v8.8h, v17.16b, v14.16b
+	WORD $0x4e68be94 // addp v20.8h, v20.8h, v8.8h
+	WORD $0x4e606a83 // sadalp v3.4s, v20.8h
+	FLDPQ 128(R7), (F26, F25)
+	WORD $0x6e241f50 // eor v16.16b, v26.16b, v4.16b
+	WORD $0x6e241f38 // eor v24.16b, v25.16b, v4.16b
+	FMOVS 4(R2), F21
+	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
+	WORD $0x0e35c21b // smull v27.8h, v16.8b, v21.8b
+	WORD $0x4e35c20f // smull2 v15.8h, v16.16b, v21.16b
+	WORD $0x4e6fbf7b // addp v27.8h, v27.8h, v15.8h
+	WORD $0x4e606b6d // sadalp v13.4s, v27.8h
+	WORD $0x0e35c31b // smull v27.8h, v24.8b, v21.8b
+	WORD $0x4e35c30f // smull2 v15.8h, v24.16b, v21.16b
+	WORD $0x4e6fbf7b // addp v27.8h, v27.8h, v15.8h
+	WORD $0x4e606b63 // sadalp v3.4s, v27.8h
+	FLDPQ 192(R7), (F1, F0)
+	WORD $0x6e241c37 // eor v23.16b, v1.16b, v4.16b
+	WORD $0x6e241c1f // eor v31.16b, v0.16b, v4.16b
+	FMOVS 8(R2), F28
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x0e3cc2e2 // smull v2.8h, v23.8b, v28.8b
+	WORD $0x4e3cc2f6 // smull2 v22.8h, v23.16b, v28.16b
+	WORD $0x4e76bc42 // addp v2.8h, v2.8h, v22.8h
+	WORD $0x4e60684d // sadalp v13.4s, v2.8h
+	WORD $0x0e3cc3e2 // smull v2.8h, v31.8b, v28.8b
+	WORD $0x4e3cc3f6 // smull2 v22.8h, v31.16b, v28.16b
+	WORD $0x4e76bc42 // addp v2.8h, v2.8h, v22.8h
+	WORD $0x4e606843 // sadalp v3.4s, v2.8h
+	FLDPQ 256(R7), (F29, F11)
+	WORD $0x6e241fbe // eor v30.16b, v29.16b, v4.16b
+	WORD $0x6e241d6a // eor v10.16b, v11.16b, v4.16b
+	FMOVS 12(R2), F7
+	WORD $0x4e0404e7 // dup v7.4s, v7.s[0]
+	WORD $0x0e27c3cc // smull v12.8h, v30.8b, v7.8b
+	WORD $0x4e27c3c5 // smull2 v5.8h, v30.16b, v7.16b
+	WORD $0x4e65bd8c // addp v12.8h, v12.8h, v5.8h
+	WORD $0x4e60698d // sadalp v13.4s, v12.8h
+	WORD $0x0e27c14c // smull v12.8h, v10.8b, v7.8b
+	WORD $0x4e27c145 // smull2 v5.8h, v10.16b, v7.16b
+	WORD $0x4e65bd8c // addp v12.8h, v12.8h, v5.8h
+	WORD $0x4e606983 // sadalp v3.4s, v12.8h
+	FLDPQ 320(R7), (F18, F20)
+	WORD $0x6e241e46 // eor v6.16b, v18.16b, v4.16b
+	WORD $0x6e241e93 // eor v19.16b, v20.16b, v4.16b
+	FMOVS 16(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e28c0ce // smull v14.8h, v6.8b, v8.8b
+	WORD $0x4e28c0c9 // smull2 v9.8h, v6.16b, v8.16b
+	WORD $0x4e69bdce // addp v14.8h, v14.8h, v9.8h
+	WORD $0x4e6069cd // sadalp v13.4s, v14.8h
+	WORD $0x0e28c26e // smull v14.8h, v19.8b, v8.8b
+	WORD $0x4e28c269 // smull2 v9.8h, v19.16b, v8.16b
+	WORD $0x4e69bdce // addp v14.8h, v14.8h, v9.8h
+	WORD $0x4e6069c3 // sadalp v3.4s, v14.8h
+	FLDPQ 384(R7), (F25, F27)
+	WORD $0x6e241f31 // eor v17.16b, v25.16b, v4.16b
+	WORD $0x6e241f7a // eor v26.16b, v27.16b, v4.16b
+	FMOVS 20(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x0e2fc235 // smull v21.8h, v17.8b, v15.8b
+	WORD $0x4e2fc230 // smull2 v16.8h, v17.16b, v15.16b
+	WORD $0x4e70beb5 // addp v21.8h, v21.8h, v16.8h
+	WORD $0x4e606aad // sadalp v13.4s, v21.8h
+	WORD $0x0e2fc355 // smull v21.8h, v26.8b, v15.8b
+	WORD $0x4e2fc350 // smull2 v16.8h, v26.16b, v15.16b
+	WORD $0x4e70beb5 // addp v21.8h, v21.8h, v16.8h
+	WORD $0x4e606aa3 // sadalp v3.4s, v21.8h
+	FLDPQ 448(R7), (F0, F2)
+	WORD $0x6e241c18 // eor v24.16b, v0.16b, v4.16b
+	WORD $0x6e241c41 // eor v1.16b, v2.16b, v4.16b
+	FMOVS 24(R2), F22
+	WORD $0x4e0406d6 // dup v22.4s, v22.s[0]
+	WORD $0x0e36c31c // smull v28.8h, v24.8b, v22.8b
+	WORD $0x4e36c317 // smull2 v23.8h, v24.16b, v22.16b
+	WORD $0x4e77bf9c // addp v28.8h, v28.8h, v23.8h
+	WORD $0x4e606b8d // sadalp v13.4s, v28.8h
+	WORD $0x0e36c03c // smull v28.8h, v1.8b, v22.8b
+	WORD $0x4e36c037 // smull2 v23.8h, v1.16b, v22.16b
+	WORD $0x4e77bf9c // addp v28.8h, v28.8h, v23.8h
+	WORD $0x4e606b83 // sadalp v3.4s, v28.8h
+	FLDPQ 512(R7), (F11, F12)
+	WORD $0x6e241d7f // eor v31.16b, v11.16b, v4.16b
+	WORD $0x6e241d9d // eor v29.16b, v12.16b, v4.16b
+	FMOVS 28(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e25c3e7 // smull v7.8h, v31.8b, v5.8b
+	WORD $0x4e25c3fe // smull2 v30.8h, v31.16b, v5.16b
+	WORD $0x4e7ebce7 // addp v7.8h, v7.8h, v30.8h
+	WORD $0x4e6068ed // sadalp v13.4s, v7.8h
+	WORD $0x0e25c3a7 // smull v7.8h, v29.8b, v5.8b
+	WORD $0x4e25c3be // smull2 v30.8h, v29.16b, v5.16b
+	WORD $0x4e7ebce7 // addp v7.8h, v7.8h, v30.8h
+	WORD $0x4e6068e3 // sadalp v3.4s, v7.8h
+	FMOVQ 16(R7), F10
+	WORD $0x0e217952 // fcvtl v18.4s, v10.4h
+	WORD $0x4e21794a // fcvtl2 v10.4s, v10.8h
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e32ddad // fmul v13.4s, v13.4s, v18.4s
+	WORD $0x6e2adc63 // fmul v3.4s, v3.4s, v10.4s
+	FMOVD 48(R2), F20
+	FLDPQ 32(R8), (F14, F9)
+	WORD $0x4f9411ae // fmla v14.4s, v13.4s, v20.s[0]
+	WORD $0x4f941069 // fmla v9.4s, v3.4s, v20.s[0]
+	FSTPQ (F14, F9), 32(R8)
+	ADD R3, R7
+	ADD R3, R9
+	ADD $64, R8
+	SUB $1, R10
+	CBNZ R10, label4
+	ADD $544, R4
+	ADD $384, R2
+	ADD $544, R5
+	SUBS $1, R6
+	BGE label2
+label3:
+	ADD $1, R6
 	RET
 
 TEXT ·quantiseQ4_0(SB), NOSPLIT, $0-24
@@ -14006,6 +14006,948 @@ label2:
 	ADD $1, R2
 	RET
 
+TEXT ·wideMins32x1(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	PRFM 192(R2), PLDL2KEEP
+	PRFM 256(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 32(R6), F2
+	FMOVQ 32(R6), F3
+	FMOVQ 0(R6), F4
+	FLDPQ 64(R5), (F5, F6)
+	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
+	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	FLDPQ 96(R5), (F7, F8)
+	WORD $0x4fa4e0e2 // sdot v2.4s, v7.16b, v4.4b[1]
+	WORD $0x4fa4e103 // sdot v3.4s, v8.16b, v4.4b[1]
+	FLDPQ 128(R5), (F9, F10)
+	WORD $0x4f84e922 // sdot v2.4s, v9.16b, v4.4b[2]
+	WORD $0x4f84e943 // sdot v3.4s, v10.16b, v4.4b[2]
+	FLDPQ 160(R5), (F11, F12)
+	WORD $0x4fa4e962 // sdot v2.4s, v11.16b, v4.4b[3]
+	WORD $0x4fa4e983 // sdot v3.4s, v12.16b, v4.4b[3]
+	FMOVQ 16(R6), F13
+	FLDPQ 192(R5), (F14, F15)
+	WORD $0x4f8de1c2 // sdot v2.4s, v14.16b, v13.4b[0]
+	WORD $0x4f8de1e3 // sdot v3.4s, v15.16b, v13.4b[0]
+	FLDPQ 224(R5), (F16, F17)
+	WORD $0x4fade202 // sdot v2.4s, v16.16b, v13.4b[1]
+	WORD $0x4fade223 // sdot v3.4s, v17.16b, v13.4b[1]
+	FLDPQ 256(R5), (F18, F19)
+	WORD $0x4f8dea42 // sdot v2.4s, v18.16b, v13.4b[2]
+	WORD $0x4f8dea63 // sdot v3.4s, v19.16b, v13.4b[2]
+	FLDPQ 288(R5), (F20, F21)
+	WORD $0x4fadea82 // sdot v2.4s, v20.16b, v13.4b[3]
+	WORD $0x4fadeaa3 // sdot v3.4s, v21.16b, v13.4b[3]
+	FLDPQ 0(R5), (F22, F23)
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e36dc42 // fmul v2.4s, v2.4s, v22.4s
+	WORD $0x6e37dc63 // fmul v3.4s, v3.4s, v23.4s
+	FLDPQ 32(R5), (F24, F25)
+	FMOVD 48(R6), F26
+	WORD $0x4fba5302 // fmls v2.4s, v24.4s, v26.s[1]
+	WORD $0x4fba5323 // fmls v3.4s, v25.4s, v26.s[1]
+	WORD $0x4f9a1040 // fmla v0.4s, v2.4s, v26.s[0]
+	WORD $0x4f9a1061 // fmla v1.4s, v3.4s, v26.s[0]
+	ADD $640, R5
+	ADD $384, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	ADD $32, R0
+	ADD $320, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideMins32x2(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	PRFM 192(R2), PLDL2KEEP
+	PRFM 256(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 32(R6), F4
+	FMOVQ 32(R6), F5
+	FMOVQ 96(R6), F6
+	FMOVQ 96(R6), F7
+	FMOVQ 0(R6), F8
+	FMOVQ 64(R6), F9
+	FLDPQ 64(R5), (F10, F11)
+	WORD $0x4f88e144 // sdot v4.4s, v10.16b, v8.4b[0]
+	WORD $0x4f89e146 // sdot v6.4s, v10.16b, v9.4b[0]
+	WORD $0x4f88e165 // sdot v5.4s, v11.16b, v8.4b[0]
+	WORD $0x4f89e167 // sdot v7.4s, v11.16b, v9.4b[0]
+	FLDPQ 96(R5), (F12, F13)
+	WORD $0x4fa8e184 // sdot v4.4s, v12.16b, v8.4b[1]
+	WORD $0x4fa9e186 // sdot v6.4s, v12.16b, v9.4b[1]
+	WORD $0x4fa8e1a5 // sdot v5.4s, v13.16b, v8.4b[1]
+	WORD $0x4fa9e1a7 // sdot v7.4s, v13.16b, v9.4b[1]
+	FLDPQ 128(R5), (F14, F15)
+	WORD $0x4f88e9c4 // sdot v4.4s, v14.16b, v8.4b[2]
+	WORD $0x4f89e9c6 // sdot v6.4s, v14.16b, v9.4b[2]
+	WORD $0x4f88e9e5 // sdot v5.4s, v15.16b, v8.4b[2]
+	WORD $0x4f89e9e7 // sdot v7.4s, v15.16b, v9.4b[2]
+	FLDPQ 160(R5), (F16, F17)
+	WORD $0x4fa8ea04 // sdot v4.4s, v16.16b, v8.4b[3]
+	WORD $0x4fa9ea06 // sdot v6.4s, v16.16b, v9.4b[3]
+	WORD $0x4fa8ea25 // sdot v5.4s, v17.16b, v8.4b[3]
+	WORD $0x4fa9ea27 // sdot v7.4s, v17.16b, v9.4b[3]
+	FMOVQ 16(R6), F18
+	FMOVQ 80(R6), F19
+	FLDPQ 192(R5), (F20, F21)
+	WORD $0x4f92e284 // sdot v4.4s, v20.16b, v18.4b[0]
+	WORD $0x4f93e286 // sdot v6.4s, v20.16b, v19.4b[0]
+	WORD $0x4f92e2a5 // sdot v5.4s, v21.16b, v18.4b[0]
+	WORD $0x4f93e2a7 // sdot v7.4s, v21.16b, v19.4b[0]
+	FLDPQ 224(R5), (F22, F23)
+	WORD $0x4fb2e2c4 // sdot v4.4s, v22.16b, v18.4b[1]
+	WORD $0x4fb3e2c6 // sdot v6.4s, v22.16b, v19.4b[1]
+	WORD $0x4fb2e2e5 // sdot v5.4s, v23.16b, v18.4b[1]
+	WORD $0x4fb3e2e7 // sdot v7.4s, v23.16b, v19.4b[1]
+	FLDPQ 256(R5), (F24, F25)
+	WORD $0x4f92eb04 // sdot v4.4s, v24.16b, v18.4b[2]
+	WORD $0x4f93eb06 // sdot v6.4s, v24.16b, v19.4b[2]
+	WORD $0x4f92eb25 // sdot v5.4s, v25.16b, v18.4b[2]
+	WORD $0x4f93eb27 // sdot v7.4s, v25.16b, v19.4b[2]
+	FLDPQ 288(R5), (F26, F27)
+	WORD $0x4fb2eb44 // sdot v4.4s, v26.16b, v18.4b[3]
+	WORD $0x4fb3eb46 // sdot v6.4s, v26.16b, v19.4b[3]
+	WORD $0x4fb2eb65 // sdot v5.4s, v27.16b, v18.4b[3]
+	WORD $0x4fb3eb67 // sdot v7.4s, v27.16b, v19.4b[3]
+	FLDPQ 0(R5), (F28, F29)
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e3cdc84 // fmul v4.4s, v4.4s, v28.4s
+	WORD $0x6e3ddca5 // fmul v5.4s, v5.4s, v29.4s
+	WORD $0x6e3cdcc6 // fmul v6.4s, v6.4s, v28.4s
+	WORD $0x6e3ddce7 // fmul v7.4s, v7.4s, v29.4s
+	FLDPQ 32(R5), (F30, F31)
+	FMOVD 48(R6), F10
+	WORD $0x4faa53c4 // fmls v4.4s, v30.4s, v10.s[1]
+	WORD $0x4faa53e5 // fmls v5.4s, v31.4s, v10.s[1]
+	WORD $0x4f8a1080 // fmla v0.4s, v4.4s, v10.s[0]
+	WORD $0x4f8a10a1 // fmla v1.4s, v5.4s, v10.s[0]
+	FMOVD 112(R6), F11
+	WORD $0x4fab53c6 // fmls v6.4s, v30.4s, v11.s[1]
+	WORD $0x4fab53e7 // fmls v7.4s, v31.4s, v11.s[1]
+	WORD $0x4f8b10c2 // fmla v2.4s, v6.4s, v11.s[0]
+	WORD $0x4f8b10e3 // fmla v3.4s, v7.4s, v11.s[0]
+	ADD $640, R5
+	ADD $384, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	ADD $32, R0
+	ADD $320, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideMins32x3(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	PRFM 192(R2), PLDL2KEEP
+	PRFM 256(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 32(R6), F6
+	FMOVQ 32(R6), F7
+	FMOVQ 96(R6), F8
+	FMOVQ 96(R6), F9
+	FMOVQ 160(R6), F10
+	FMOVQ 160(R6), F11
+	FMOVQ 0(R6), F12
+	FMOVQ 64(R6), F13
+	FMOVQ 128(R6), F14
+	FLDPQ 64(R5), (F15, F16)
+	WORD $0x4f8ce1e6 // sdot v6.4s, v15.16b, v12.4b[0]
+	WORD $0x4f8de1e8 // sdot v8.4s, v15.16b, v13.4b[0]
+	WORD $0x4f8ee1ea // sdot v10.4s, v15.16b, v14.4b[0]
+	WORD $0x4f8ce207 // sdot v7.4s, v16.16b, v12.4b[0]
+	WORD $0x4f8de209 // sdot v9.4s, v16.16b, v13.4b[0]
+	WORD $0x4f8ee20b // sdot v11.4s, v16.16b, v14.4b[0]
+	FLDPQ 96(R5), (F17, F18)
+	WORD $0x4face226 // sdot v6.4s, v17.16b, v12.4b[1]
+	WORD $0x4fade228 // sdot v8.4s, v17.16b, v13.4b[1]
+	WORD $0x4faee22a // sdot v10.4s, v17.16b, v14.4b[1]
+	WORD $0x4face247 // sdot v7.4s, v18.16b, v12.4b[1]
+	WORD $0x4fade249 // sdot v9.4s, v18.16b, v13.4b[1]
+	WORD $0x4faee24b // sdot v11.4s, v18.16b, v14.4b[1]
+	FLDPQ 128(R5), (F19, F20)
+	WORD $0x4f8cea66 // sdot v6.4s, v19.16b, v12.4b[2]
+	WORD $0x4f8dea68 // sdot v8.4s, v19.16b, v13.4b[2]
+	WORD $0x4f8eea6a // sdot v10.4s, v19.16b, v14.4b[2]
+	WORD $0x4f8cea87 // sdot v7.4s, v20.16b, v12.4b[2]
+	WORD $0x4f8dea89 // sdot v9.4s, v20.16b, v13.4b[2]
+	WORD $0x4f8eea8b // sdot v11.4s, v20.16b, v14.4b[2]
+	FLDPQ 160(R5), (F21, F22)
+	WORD $0x4faceaa6 // sdot v6.4s, v21.16b, v12.4b[3]
+	WORD $0x4fadeaa8 // sdot v8.4s, v21.16b, v13.4b[3]
+	WORD $0x4faeeaaa // sdot v10.4s, v21.16b, v14.4b[3]
+	WORD $0x4faceac7 // sdot v7.4s, v22.16b, v12.4b[3]
+	WORD $0x4fadeac9 // sdot v9.4s, v22.16b, v13.4b[3]
+	WORD $0x4faeeacb // sdot v11.4s, v22.16b, v14.4b[3]
+	FMOVQ 16(R6), F23
+	FMOVQ 80(R6), F24
+	FMOVQ 144(R6), F25
+	FLDPQ 192(R5), (F26, F27)
+	WORD $0x4f97e346 // sdot v6.4s, v26.16b, v23.4b[0]
+	WORD $0x4f98e348 // sdot v8.4s, v26.16b, v24.4b[0]
+	WORD $0x4f99e34a // sdot v10.4s, v26.16b, v25.4b[0]
+	WORD $0x4f97e367 // sdot v7.4s, v27.16b, v23.4b[0]
+	WORD $0x4f98e369 // sdot v9.4s, v27.16b, v24.4b[0]
+	WORD $0x4f99e36b // sdot v11.4s, v27.16b, v25.4b[0]
+	FLDPQ 224(R5), (F28, F29)
+	WORD $0x4fb7e386 // sdot v6.4s, v28.16b, v23.4b[1]
+	WORD $0x4fb8e388 // sdot v8.4s, v28.16b, v24.4b[1]
+	WORD $0x4fb9e38a // sdot v10.4s, v28.16b, v25.4b[1]
+	WORD $0x4fb7e3a7 // sdot v7.4s, v29.16b, v23.4b[1]
+	WORD $0x4fb8e3a9 // sdot v9.4s, v29.16b, v24.4b[1]
+	WORD $0x4fb9e3ab // sdot v11.4s, v29.16b, v25.4b[1]
+	FLDPQ 256(R5), (F30, F31)
+	WORD $0x4f97ebc6 // sdot v6.4s, v30.16b, v23.4b[2]
+	WORD $0x4f98ebc8 // sdot v8.4s, v30.16b, v24.4b[2]
+	WORD $0x4f99ebca // sdot v10.4s, v30.16b, v25.4b[2]
+	WORD $0x4f97ebe7 // sdot v7.4s, v31.16b, v23.4b[2]
+	WORD $0x4f98ebe9 // sdot v9.4s, v31.16b, v24.4b[2]
+	WORD $0x4f99ebeb // sdot v11.4s, v31.16b, v25.4b[2]
+	FLDPQ 288(R5), (F15, F16)
+	WORD $0x4fb7e9e6 // sdot v6.4s, v15.16b, v23.4b[3]
+	WORD $0x4fb8e9e8 // sdot v8.4s, v15.16b, v24.4b[3]
+	WORD $0x4fb9e9ea // sdot v10.4s, v15.16b, v25.4b[3]
+	WORD $0x4fb7ea07 // sdot v7.4s, v16.16b, v23.4b[3]
+	WORD $0x4fb8ea09 // sdot v9.4s, v16.16b, v24.4b[3]
+	WORD $0x4fb9ea0b // sdot v11.4s, v16.16b, v25.4b[3]
+	FLDPQ 0(R5), (F17, F18)
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e31dcc6 // fmul v6.4s, v6.4s, v17.4s
+	WORD $0x6e32dce7 // fmul v7.4s, v7.4s, v18.4s
+	WORD $0x6e31dd08 // fmul v8.4s, v8.4s, v17.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x6e31dd4a // fmul v10.4s, v10.4s, v17.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	FLDPQ 32(R5), (F19, F20)
+	FMOVD 48(R6), F21
+	WORD $0x4fb55266 // fmls v6.4s, v19.4s, v21.s[1]
+	WORD $0x4fb55287 // fmls v7.4s, v20.4s, v21.s[1]
+	WORD $0x4f9510c0 // fmla v0.4s, v6.4s, v21.s[0]
+	WORD $0x4f9510e1 // fmla v1.4s, v7.4s, v21.s[0]
+	FMOVD 112(R6), F22
+	WORD $0x4fb65268 // fmls v8.4s, v19.4s, v22.s[1]
+	WORD $0x4fb65289 // fmls v9.4s, v20.4s, v22.s[1]
+	WORD $0x4f961102 // fmla v2.4s, v8.4s, v22.s[0]
+	WORD $0x4f961123 // fmla v3.4s, v9.4s, v22.s[0]
+	FMOVD 176(R6), F12
+	WORD $0x4fac526a // fmls v10.4s, v19.4s, v12.s[1]
+	WORD $0x4fac528b // fmls v11.4s, v20.4s, v12.s[1]
+	WORD $0x4f8c1144 // fmla v4.4s, v10.4s, v12.s[0]
+	WORD $0x4f8c1165 // fmla v5.4s, v11.4s, v12.s[0]
+	ADD $640, R5
+	ADD $384, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	FSTPQ (F4, F5), 512(R0)
+	ADD $32, R0
+	ADD $320, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideMins32x4(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	PRFM 192(R2), PLDL2KEEP
+	PRFM 256(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 32(R6), F8
+	FMOVQ 32(R6), F9
+	FMOVQ 96(R6), F10
+	FMOVQ 96(R6), F11
+	FMOVQ 160(R6), F12
+	FMOVQ 160(R6), F13
+	FMOVQ 224(R6), F14
+	FMOVQ 224(R6), F15
+	FMOVQ 0(R6), F16
+	FMOVQ 64(R6), F17
+	FMOVQ 128(R6), F18
+	FMOVQ 192(R6), F19
+	FLDPQ 64(R5), (F20, F21)
+	WORD $0x4f90e288 // sdot v8.4s, v20.16b, v16.4b[0]
+	WORD $0x4f91e28a // sdot v10.4s, v20.16b, v17.4b[0]
+	WORD $0x4f92e28c // sdot v12.4s, v20.16b, v18.4b[0]
+	WORD $0x4f93e28e // sdot v14.4s, v20.16b, v19.4b[0]
+	WORD $0x4f90e2a9 // sdot v9.4s, v21.16b, v16.4b[0]
+	WORD $0x4f91e2ab // sdot v11.4s, v21.16b, v17.4b[0]
+	WORD $0x4f92e2ad // sdot v13.4s, v21.16b, v18.4b[0]
+	WORD $0x4f93e2af // sdot v15.4s, v21.16b, v19.4b[0]
+	FLDPQ 96(R5), (F22, F23)
+	WORD $0x4fb0e2c8 // sdot v8.4s, v22.16b, v16.4b[1]
+	WORD $0x4fb1e2ca // sdot v10.4s, v22.16b, v17.4b[1]
+	WORD $0x4fb2e2cc // sdot v12.4s, v22.16b, v18.4b[1]
+	WORD $0x4fb3e2ce // sdot v14.4s, v22.16b, v19.4b[1]
+	WORD $0x4fb0e2e9 // sdot v9.4s, v23.16b, v16.4b[1]
+	WORD $0x4fb1e2eb // sdot v11.4s, v23.16b, v17.4b[1]
+	WORD $0x4fb2e2ed // sdot v13.4s, v23.16b, v18.4b[1]
+	WORD $0x4fb3e2ef // sdot v15.4s, v23.16b, v19.4b[1]
+	FLDPQ 128(R5), (F24, F25)
+	WORD $0x4f90eb08 // sdot v8.4s, v24.16b, v16.4b[2]
+	WORD $0x4f91eb0a // sdot v10.4s, v24.16b, v17.4b[2]
+	WORD $0x4f92eb0c // sdot v12.4s, v24.16b, v18.4b[2]
+	WORD $0x4f93eb0e // sdot v14.4s, v24.16b, v19.4b[2]
+	WORD $0x4f90eb29 // sdot v9.4s, v25.16b, v16.4b[2]
+	WORD $0x4f91eb2b // sdot v11.4s, v25.16b, v17.4b[2]
+	WORD $0x4f92eb2d // sdot v13.4s, v25.16b, v18.4b[2]
+	WORD $0x4f93eb2f // sdot v15.4s, v25.16b, v19.4b[2]
+	FLDPQ 160(R5), (F26, F27)
+	WORD $0x4fb0eb48 // sdot v8.4s, v26.16b, v16.4b[3]
+	WORD $0x4fb1eb4a // sdot v10.4s, v26.16b, v17.4b[3]
+	WORD $0x4fb2eb4c // sdot v12.4s, v26.16b, v18.4b[3]
+	WORD $0x4fb3eb4e // sdot v14.4s, v26.16b, v19.4b[3]
+	WORD $0x4fb0eb69 // sdot v9.4s, v27.16b, v16.4b[3]
+	WORD $0x4fb1eb6b // sdot v11.4s, v27.16b, v17.4b[3]
+	WORD $0x4fb2eb6d // sdot v13.4s, v27.16b, v18.4b[3]
+	WORD $0x4fb3eb6f // sdot v15.4s, v27.16b, v19.4b[3]
+	FMOVQ 16(R6), F28
+	FMOVQ 80(R6), F29
+	FMOVQ 144(R6), F30
+	FMOVQ 208(R6), F31
+	FLDPQ 192(R5), (F20, F21)
+	WORD $0x4f9ce288 // sdot v8.4s, v20.16b, v28.4b[0]
+	WORD $0x4f9de28a // sdot v10.4s, v20.16b, v29.4b[0]
+	WORD $0x4f9ee28c // sdot v12.4s, v20.16b, v30.4b[0]
+	WORD $0x4f9fe28e // sdot v14.4s, v20.16b, v31.4b[0]
+	WORD $0x4f9ce2a9 // sdot v9.4s, v21.16b, v28.4b[0]
+	WORD $0x4f9de2ab // sdot v11.4s, v21.16b, v29.4b[0]
+	WORD $0x4f9ee2ad // sdot v13.4s, v21.16b, v30.4b[0]
+	WORD $0x4f9fe2af // sdot v15.4s, v21.16b, v31.4b[0]
+	FLDPQ 224(R5), (F22, F23)
+	WORD $0x4fbce2c8 // sdot v8.4s, v22.16b, v28.4b[1]
+	WORD $0x4fbde2ca // sdot v10.4s, v22.16b, v29.4b[1]
+	WORD $0x4fbee2cc // sdot v12.4s, v22.16b, v30.4b[1]
+	WORD $0x4fbfe2ce // sdot v14.4s, v22.16b, v31.4b[1]
+	WORD $0x4fbce2e9 // sdot v9.4s, v23.16b, v28.4b[1]
+	WORD $0x4fbde2eb // sdot v11.4s, v23.16b, v29.4b[1]
+	WORD $0x4fbee2ed // sdot v13.4s, v23.16b, v30.4b[1]
+	WORD $0x4fbfe2ef // sdot v15.4s, v23.16b, v31.4b[1]
+	FLDPQ 256(R5), (F24, F25)
+	WORD $0x4f9ceb08 // sdot v8.4s, v24.16b, v28.4b[2]
+	WORD $0x4f9deb0a // sdot v10.4s, v24.16b, v29.4b[2]
+	WORD $0x4f9eeb0c // sdot v12.4s, v24.16b, v30.4b[2]
+	WORD $0x4f9feb0e // sdot v14.4s, v24.16b, v31.4b[2]
+	WORD $0x4f9ceb29 // sdot v9.4s, v25.16b, v28.4b[2]
+	WORD $0x4f9deb2b // sdot v11.4s, v25.16b, v29.4b[2]
+	WORD $0x4f9eeb2d // sdot v13.4s, v25.16b, v30.4b[2]
+	WORD $0x4f9feb2f // sdot v15.4s, v25.16b, v31.4b[2]
+	FLDPQ 288(R5), (F26, F27)
+	WORD $0x4fbceb48 // sdot v8.4s, v26.16b, v28.4b[3]
+	WORD $0x4fbdeb4a // sdot v10.4s, v26.16b, v29.4b[3]
+	WORD $0x4fbeeb4c // sdot v12.4s, v26.16b, v30.4b[3]
+	WORD $0x4fbfeb4e // sdot v14.4s, v26.16b, v31.4b[3]
+	WORD $0x4fbceb69 // sdot v9.4s, v27.16b, v28.4b[3]
+	WORD $0x4fbdeb6b // sdot v11.4s, v27.16b, v29.4b[3]
+	WORD $0x4fbeeb6d // sdot v13.4s, v27.16b, v30.4b[3]
+	WORD $0x4fbfeb6f // sdot v15.4s, v27.16b, v31.4b[3]
+	FLDPQ 0(R5), (F16, F17)
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
+	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
+	WORD $0x6e30dd4a // fmul v10.4s, v10.4s, v16.4s
+	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
+	WORD $0x6e30dd8c // fmul v12.4s, v12.4s, v16.4s
+	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
+	WORD $0x6e30ddce // fmul v14.4s, v14.4s, v16.4s
+	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
+	FLDPQ 32(R5), (F18, F19)
+	FMOVD 48(R6), F20
+	WORD $0x4fb45248 // fmls v8.4s, v18.4s, v20.s[1]
+	WORD $0x4fb45269 // fmls v9.4s, v19.4s, v20.s[1]
+	WORD $0x4f941100 // fmla v0.4s, v8.4s, v20.s[0]
+	WORD $0x4f941121 // fmla v1.4s, v9.4s, v20.s[0]
+	FMOVD 112(R6), F21
+	WORD $0x4fb5524a // fmls v10.4s, v18.4s, v21.s[1]
+	WORD $0x4fb5526b // fmls v11.4s, v19.4s, v21.s[1]
+	WORD $0x4f951142 // fmla v2.4s, v10.4s, v21.s[0]
+	WORD $0x4f951163 // fmla v3.4s, v11.4s, v21.s[0]
+	FMOVD 176(R6), F22
+	WORD $0x4fb6524c // fmls v12.4s, v18.4s, v22.s[1]
+	WORD $0x4fb6526d // fmls v13.4s, v19.4s, v22.s[1]
+	WORD $0x4f961184 // fmla v4.4s, v12.4s, v22.s[0]
+	WORD $0x4f9611a5 // fmla v5.4s, v13.4s, v22.s[0]
+	FMOVD 240(R6), F23
+	WORD $0x4fb7524e // fmls v14.4s, v18.4s, v23.s[1]
+	WORD $0x4fb7526f // fmls v15.4s, v19.4s, v23.s[1]
+	WORD $0x4f9711c6 // fmla v6.4s, v14.4s, v23.s[0]
+	WORD $0x4f9711e7 // fmla v7.4s, v15.4s, v23.s[0]
+	ADD $640, R5
+	ADD $384, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	FSTPQ (F4, F5), 512(R0)
+	FSTPQ (F6, F7), 768(R0)
+	ADD $32, R0
+	ADD $320, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideMins32x5(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	PRFM 192(R2), PLDL2KEEP
+	PRFM 256(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 32(R6), F10
+	FMOVQ 32(R6), F11
+	FMOVQ 96(R6), F12
+	FMOVQ 96(R6), F13
+	FMOVQ 160(R6), F14
+	FMOVQ 160(R6), F15
+	FMOVQ 224(R6), F16
+	FMOVQ 224(R6), F17
+	FMOVQ 288(R6), F18
+	FMOVQ 288(R6), F19
+	FMOVQ 0(R6), F20
+	FMOVQ 64(R6), F21
+	FMOVQ 128(R6), F22
+	FMOVQ 192(R6), F23
+	FMOVQ 256(R6), F24
+	FLDPQ 64(R5), (F25, F26)
+	WORD $0x4f94e32a // sdot v10.4s, v25.16b, v20.4b[0]
+	WORD $0x4f95e32c // sdot v12.4s, v25.16b, v21.4b[0]
+	WORD $0x4f96e32e // sdot v14.4s, v25.16b, v22.4b[0]
+	WORD $0x4f97e330 // sdot v16.4s, v25.16b, v23.4b[0]
+	WORD $0x4f98e332 // sdot v18.4s, v25.16b, v24.4b[0]
+	WORD $0x4f94e34b // sdot v11.4s, v26.16b, v20.4b[0]
+	WORD $0x4f95e34d // sdot v13.4s, v26.16b, v21.4b[0]
+	WORD $0x4f96e34f // sdot v15.4s, v26.16b, v22.4b[0]
+	WORD $0x4f97e351 // sdot v17.4s, v26.16b, v23.4b[0]
+	WORD $0x4f98e353 // sdot v19.4s, v26.16b, v24.4b[0]
+	FLDPQ 96(R5), (F27, F28)
+	WORD $0x4fb4e36a // sdot v10.4s, v27.16b, v20.4b[1]
+	WORD $0x4fb5e36c // sdot v12.4s, v27.16b, v21.4b[1]
+	WORD $0x4fb6e36e // sdot v14.4s, v27.16b, v22.4b[1]
+	WORD $0x4fb7e370 // sdot v16.4s, v27.16b, v23.4b[1]
+	WORD $0x4fb8e372 // sdot v18.4s, v27.16b, v24.4b[1]
+	WORD $0x4fb4e38b // sdot v11.4s, v28.16b, v20.4b[1]
+	WORD $0x4fb5e38d // sdot v13.4s, v28.16b, v21.4b[1]
+	WORD $0x4fb6e38f // sdot v15.4s, v28.16b, v22.4b[1]
+	WORD $0x4fb7e391 // sdot v17.4s, v28.16b, v23.4b[1]
+	WORD $0x4fb8e393 // sdot v19.4s, v28.16b, v24.4b[1]
+	FLDPQ 128(R5), (F29, F30)
+	WORD $0x4f94ebaa // sdot v10.4s, v29.16b, v20.4b[2]
+	WORD $0x4f95ebac // sdot v12.4s, v29.16b, v21.4b[2]
+	WORD $0x4f96ebae // sdot v14.4s, v29.16b, v22.4b[2]
+	WORD $0x4f97ebb0 // sdot v16.4s, v29.16b, v23.4b[2]
+	WORD $0x4f98ebb2 // sdot v18.4s, v29.16b, v24.4b[2]
+	WORD $0x4f94ebcb // sdot v11.4s, v30.16b, v20.4b[2]
+	WORD $0x4f95ebcd // sdot v13.4s, v30.16b, v21.4b[2]
+	WORD $0x4f96ebcf // sdot v15.4s, v30.16b, v22.4b[2]
+	WORD $0x4f97ebd1 // sdot v17.4s, v30.16b, v23.4b[2]
+	WORD $0x4f98ebd3 // sdot v19.4s, v30.16b, v24.4b[2]
+	FLDPQ 160(R5), (F31, F25)
+	WORD $0x4fb4ebea // sdot v10.4s, v31.16b, v20.4b[3]
+	WORD $0x4fb5ebec // sdot v12.4s, v31.16b, v21.4b[3]
+	WORD $0x4fb6ebee // sdot v14.4s, v31.16b, v22.4b[3]
+	WORD $0x4fb7ebf0 // sdot v16.4s, v31.16b, v23.4b[3]
+	WORD $0x4fb8ebf2 // sdot v18.4s, v31.16b, v24.4b[3]
+	WORD $0x4fb4eb2b // sdot v11.4s, v25.16b, v20.4b[3]
+	WORD $0x4fb5eb2d // sdot v13.4s, v25.16b, v21.4b[3]
+	WORD $0x4fb6eb2f // sdot v15.4s, v25.16b, v22.4b[3]
+	WORD $0x4fb7eb31 // sdot v17.4s, v25.16b, v23.4b[3]
+	WORD $0x4fb8eb33 // sdot v19.4s, v25.16b, v24.4b[3]
+	FMOVQ 16(R6), F26
+	FMOVQ 80(R6), F27
+	FMOVQ 144(R6), F28
+	FMOVQ 208(R6), F29
+	FMOVQ 272(R6), F30
+	FLDPQ 192(R5), (F31, F25)
+	WORD $0x4f9ae3ea // sdot v10.4s, v31.16b, v26.4b[0]
+	WORD $0x4f9be3ec // sdot v12.4s, v31.16b, v27.4b[0]
+	WORD $0x4f9ce3ee // sdot v14.4s, v31.16b, v28.4b[0]
+	WORD $0x4f9de3f0 // sdot v16.4s, v31.16b, v29.4b[0]
+	WORD $0x4f9ee3f2 // sdot v18.4s, v31.16b, v30.4b[0]
+	WORD $0x4f9ae32b // sdot v11.4s, v25.16b, v26.4b[0]
+	WORD $0x4f9be32d // sdot v13.4s, v25.16b, v27.4b[0]
+	WORD $0x4f9ce32f // sdot v15.4s, v25.16b, v28.4b[0]
+	WORD $0x4f9de331 // sdot v17.4s, v25.16b, v29.4b[0]
+	WORD $0x4f9ee333 // sdot v19.4s, v25.16b, v30.4b[0]
+	FLDPQ 224(R5), (F20, F21)
+	WORD $0x4fbae28a // sdot v10.4s, v20.16b, v26.4b[1]
+	WORD $0x4fbbe28c // sdot v12.4s, v20.16b, v27.4b[1]
+	WORD $0x4fbce28e // sdot v14.4s, v20.16b, v28.4b[1]
+	WORD $0x4fbde290 // sdot v16.4s, v20.16b, v29.4b[1]
+	WORD $0x4fbee292 // sdot v18.4s, v20.16b, v30.4b[1]
+	WORD $0x4fbae2ab // sdot v11.4s, v21.16b, v26.4b[1]
+	WORD $0x4fbbe2ad // sdot v13.4s, v21.16b, v27.4b[1]
+	WORD $0x4fbce2af // sdot v15.4s, v21.16b, v28.4b[1]
+	WORD $0x4fbde2b1 // sdot v17.4s, v21.16b, v29.4b[1]
+	WORD $0x4fbee2b3 // sdot v19.4s, v21.16b, v30.4b[1]
+	FLDPQ 256(R5), (F22, F23)
+	WORD $0x4f9aeaca // sdot v10.4s, v22.16b, v26.4b[2]
+	WORD $0x4f9beacc // sdot v12.4s, v22.16b, v27.4b[2]
+	WORD $0x4f9ceace // sdot v14.4s, v22.16b, v28.4b[2]
+	WORD $0x4f9dead0 // sdot v16.4s, v22.16b, v29.4b[2]
+	WORD $0x4f9eead2 // sdot v18.4s, v22.16b, v30.4b[2]
+	WORD $0x4f9aeaeb // sdot v11.4s, v23.16b, v26.4b[2]
+	WORD $0x4f9beaed // sdot v13.4s, v23.16b, v27.4b[2]
+	WORD $0x4f9ceaef // sdot v15.4s, v23.16b, v28.4b[2]
+	WORD $0x4f9deaf1 // sdot v17.4s, v23.16b, v29.4b[2]
+	WORD $0x4f9eeaf3 // sdot v19.4s, v23.16b, v30.4b[2]
+	FLDPQ 288(R5), (F24, F31)
+	WORD $0x4fbaeb0a // sdot v10.4s, v24.16b, v26.4b[3]
+	WORD $0x4fbbeb0c // sdot v12.4s, v24.16b, v27.4b[3]
+	WORD $0x4fbceb0e // sdot v14.4s, v24.16b, v28.4b[3]
+	WORD $0x4fbdeb10 // sdot v16.4s, v24.16b, v29.4b[3]
+	WORD $0x4fbeeb12 // sdot v18.4s, v24.16b, v30.4b[3]
+	WORD $0x4fbaebeb // sdot v11.4s, v31.16b, v26.4b[3]
+	WORD $0x4fbbebed // sdot v13.4s, v31.16b, v27.4b[3]
+	WORD $0x4fbcebef // sdot v15.4s, v31.16b, v28.4b[3]
+	WORD $0x4fbdebf1 // sdot v17.4s, v31.16b, v29.4b[3]
+	WORD $0x4fbeebf3 // sdot v19.4s, v31.16b, v30.4b[3]
+	FLDPQ 0(R5), (F25, F20)
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e39dd4a // fmul v10.4s, v10.4s, v25.4s
+	WORD $0x6e34dd6b // fmul v11.4s, v11.4s, v20.4s
+	WORD $0x6e39dd8c // fmul v12.4s, v12.4s, v25.4s
+	WORD $0x6e34ddad // fmul v13.4s, v13.4s, v20.4s
+	WORD $0x6e39ddce // fmul v14.4s, v14.4s, v25.4s
+	WORD $0x6e34ddef // fmul v15.4s, v15.4s, v20.4s
+	WORD $0x6e39de10 // fmul v16.4s, v16.4s, v25.4s
+	WORD $0x6e34de31 // fmul v17.4s, v17.4s, v20.4s
+	WORD $0x6e39de52 // fmul v18.4s, v18.4s, v25.4s
+	WORD $0x6e34de73 // fmul v19.4s, v19.4s, v20.4s
+	FLDPQ 32(R5), (F21, F22)
+	FMOVD 48(R6), F23
+	WORD $0x4fb752aa // fmls v10.4s, v21.4s, v23.s[1]
+	WORD $0x4fb752cb // fmls v11.4s, v22.4s, v23.s[1]
+	WORD $0x4f971140 // fmla v0.4s, v10.4s, v23.s[0]
+	WORD $0x4f971161 // fmla v1.4s, v11.4s, v23.s[0]
+	FMOVD 112(R6), F24
+	WORD $0x4fb852ac // fmls v12.4s, v21.4s, v24.s[1]
+	WORD $0x4fb852cd // fmls v13.4s, v22.4s, v24.s[1]
+	WORD $0x4f981182 // fmla v2.4s, v12.4s, v24.s[0]
+	WORD $0x4f9811a3 // fmla v3.4s, v13.4s, v24.s[0]
+	FMOVD 176(R6), F31
+	WORD $0x4fbf52ae // fmls v14.4s, v21.4s, v31.s[1]
+	WORD $0x4fbf52cf // fmls v15.4s, v22.4s, v31.s[1]
+	WORD $0x4f9f11c4 // fmla v4.4s, v14.4s, v31.s[0]
+	WORD $0x4f9f11e5 // fmla v5.4s, v15.4s, v31.s[0]
+	FMOVD 240(R6), F26
+	WORD $0x4fba52b0 // fmls v16.4s, v21.4s, v26.s[1]
+	WORD $0x4fba52d1 // fmls v17.4s, v22.4s, v26.s[1]
+	WORD $0x4f9a1206 // fmla v6.4s, v16.4s, v26.s[0]
+	WORD $0x4f9a1227 // fmla v7.4s, v17.4s, v26.s[0]
+	FMOVD 304(R6), F27
+	WORD $0x4fbb52b2 // fmls v18.4s, v21.4s, v27.s[1]
+	WORD $0x4fbb52d3 // fmls v19.4s, v22.4s, v27.s[1]
+	WORD $0x4f9b1248 // fmla v8.4s, v18.4s, v27.s[0]
+	WORD $0x4f9b1269 // fmla v9.4s, v19.4s, v27.s[0]
+	ADD $640, R5
+	ADD $384, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	FSTPQ (F4, F5), 512(R0)
+	FSTPQ (F6, F7), 768(R0)
+	FSTPQ (F8, F9), 1024(R0)
+	ADD $32, R0
+	ADD $320, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideMins32x6(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	PRFM 192(R2), PLDL2KEEP
+	PRFM 256(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 32(R6), F12
+	FMOVQ 32(R6), F13
+	FMOVQ 96(R6), F14
+	FMOVQ 96(R6), F15
+	FMOVQ 160(R6), F16
+	FMOVQ 160(R6), F17
+	FMOVQ 224(R6), F18
+	FMOVQ 224(R6), F19
+	FMOVQ 288(R6), F20
+	FMOVQ 288(R6), F21
+	FMOVQ 352(R6), F22
+	FMOVQ 352(R6), F23
+	FMOVQ 0(R6), F24
+	FMOVQ 64(R6), F25
+	FMOVQ 128(R6), F26
+	FMOVQ 192(R6), F27
+	FMOVQ 256(R6), F28
+	FMOVQ 320(R6), F29
+	FLDPQ 64(R5), (F30, F31)
+	WORD $0x4f98e3cc // sdot v12.4s, v30.16b, v24.4b[0]
+	WORD $0x4f99e3ce // sdot v14.4s, v30.16b, v25.4b[0]
+	WORD $0x4f9ae3d0 // sdot v16.4s, v30.16b, v26.4b[0]
+	WORD $0x4f9be3d2 // sdot v18.4s, v30.16b, v27.4b[0]
+	WORD $0x4f9ce3d4 // sdot v20.4s, v30.16b, v28.4b[0]
+	WORD $0x4f9de3d6 // sdot v22.4s, v30.16b, v29.4b[0]
+	WORD $0x4f98e3ed // sdot v13.4s, v31.16b, v24.4b[0]
+	WORD $0x4f99e3ef // sdot v15.4s, v31.16b, v25.4b[0]
+	WORD $0x4f9ae3f1 // sdot v17.4s, v31.16b, v26.4b[0]
+	WORD $0x4f9be3f3 // sdot v19.4s, v31.16b, v27.4b[0]
+	WORD $0x4f9ce3f5 // sdot v21.4s, v31.16b, v28.4b[0]
+	WORD $0x4f9de3f7 // sdot v23.4s, v31.16b, v29.4b[0]
+	FLDPQ 96(R5), (F30, F31)
+	WORD $0x4fb8e3cc // sdot v12.4s, v30.16b, v24.4b[1]
+	WORD $0x4fb9e3ce // sdot v14.4s, v30.16b, v25.4b[1]
+	WORD $0x4fbae3d0 // sdot v16.4s, v30.16b, v26.4b[1]
+	WORD $0x4fbbe3d2 // sdot v18.4s, v30.16b, v27.4b[1]
+	WORD $0x4fbce3d4 // sdot v20.4s, v30.16b, v28.4b[1]
+	WORD $0x4fbde3d6 // sdot v22.4s, v30.16b, v29.4b[1]
+	WORD $0x4fb8e3ed // sdot v13.4s, v31.16b, v24.4b[1]
+	WORD $0x4fb9e3ef // sdot v15.4s, v31.16b, v25.4b[1]
+	WORD $0x4fbae3f1 // sdot v17.4s, v31.16b, v26.4b[1]
+	WORD $0x4fbbe3f3 // sdot v19.4s, v31.16b, v27.4b[1]
+	WORD $0x4fbce3f5 // sdot v21.4s, v31.16b, v28.4b[1]
+	WORD $0x4fbde3f7 // sdot v23.4s, v31.16b, v29.4b[1]
+	FLDPQ 128(R5), (F30, F31)
+	WORD $0x4f98ebcc // sdot v12.4s, v30.16b, v24.4b[2]
+	WORD $0x4f99ebce // sdot v14.4s, v30.16b, v25.4b[2]
+	WORD $0x4f9aebd0 // sdot v16.4s, v30.16b, v26.4b[2]
+	WORD $0x4f9bebd2 // sdot v18.4s, v30.16b, v27.4b[2]
+	WORD $0x4f9cebd4 // sdot v20.4s, v30.16b, v28.4b[2]
+	WORD $0x4f9debd6 // sdot v22.4s, v30.16b, v29.4b[2]
+	WORD $0x4f98ebed // sdot v13.4s, v31.16b, v24.4b[2]
+	WORD $0x4f99ebef // sdot v15.4s, v31.16b, v25.4b[2]
+	WORD $0x4f9aebf1 // sdot v17.4s, v31.16b, v26.4b[2]
+	WORD $0x4f9bebf3 // sdot v19.4s, v31.16b, v27.4b[2]
+	WORD $0x4f9cebf5 // sdot v21.4s, v31.16b, v28.4b[2]
+	WORD $0x4f9debf7 // sdot v23.4s, v31.16b, v29.4b[2]
+	FLDPQ 160(R5), (F30, F31)
+	WORD $0x4fb8ebcc // sdot v12.4s, v30.16b, v24.4b[3]
+	WORD $0x4fb9ebce // sdot v14.4s, v30.16b, v25.4b[3]
+	WORD $0x4fbaebd0 // sdot v16.4s, v30.16b, v26.4b[3]
+	WORD $0x4fbbebd2 // sdot v18.4s, v30.16b, v27.4b[3]
+	WORD $0x4fbcebd4 // sdot v20.4s, v30.16b, v28.4b[3]
+	WORD $0x4fbdebd6 // sdot v22.4s, v30.16b, v29.4b[3]
+	WORD $0x4fb8ebed // sdot v13.4s, v31.16b, v24.4b[3]
+	WORD $0x4fb9ebef // sdot v15.4s, v31.16b, v25.4b[3]
+	WORD $0x4fbaebf1 // sdot v17.4s, v31.16b, v26.4b[3]
+	WORD $0x4fbbebf3 // sdot v19.4s, v31.16b, v27.4b[3]
+	WORD $0x4fbcebf5 // sdot v21.4s, v31.16b, v28.4b[3]
+	WORD $0x4fbdebf7 // sdot v23.4s, v31.16b, v29.4b[3]
+	FMOVQ 16(R6), F30
+	FMOVQ 80(R6), F31
+	FMOVQ 144(R6), F24
+	FMOVQ 208(R6), F25
+	FMOVQ 272(R6), F26
+	FMOVQ 336(R6), F27
+	FLDPQ 192(R5), (F28, F29)
+	WORD $0x4f9ee38c // sdot v12.4s, v28.16b, v30.4b[0]
+	WORD $0x4f9fe38e // sdot v14.4s, v28.16b, v31.4b[0]
+	WORD $0x4f98e390 // sdot v16.4s, v28.16b, v24.4b[0]
+	WORD $0x4f99e392 // sdot v18.4s, v28.16b, v25.4b[0]
+	WORD $0x4f9ae394 // sdot v20.4s, v28.16b, v26.4b[0]
+	WORD $0x4f9be396 // sdot v22.4s, v28.16b, v27.4b[0]
+	WORD $0x4f9ee3ad // sdot v13.4s, v29.16b, v30.4b[0]
+	WORD $0x4f9fe3af // sdot v15.4s, v29.16b, v31.4b[0]
+	WORD $0x4f98e3b1 // sdot v17.4s, v29.16b, v24.4b[0]
+	WORD $0x4f99e3b3 // sdot v19.4s, v29.16b, v25.4b[0]
+	WORD $0x4f9ae3b5 // sdot v21.4s, v29.16b, v26.4b[0]
+	WORD $0x4f9be3b7 // sdot v23.4s, v29.16b, v27.4b[0]
+	FLDPQ 224(R5), (F28, F29)
+	WORD $0x4fbee38c // sdot v12.4s, v28.16b, v30.4b[1]
+	WORD $0x4fbfe38e // sdot v14.4s, v28.16b, v31.4b[1]
+	WORD $0x4fb8e390 // sdot v16.4s, v28.16b, v24.4b[1]
+	WORD $0x4fb9e392 // sdot v18.4s, v28.16b, v25.4b[1]
+	WORD $0x4fbae394 // sdot v20.4s, v28.16b, v26.4b[1]
+	WORD $0x4fbbe396 // sdot v22.4s, v28.16b, v27.4b[1]
+	WORD $0x4fbee3ad // sdot v13.4s, v29.16b, v30.4b[1]
+	WORD $0x4fbfe3af // sdot v15.4s, v29.16b, v31.4b[1]
+	WORD $0x4fb8e3b1 // sdot v17.4s, v29.16b, v24.4b[1]
+	WORD $0x4fb9e3b3 // sdot v19.4s, v29.16b, v25.4b[1]
+	WORD $0x4fbae3b5 // sdot v21.4s, v29.16b, v26.4b[1]
+	WORD $0x4fbbe3b7 // sdot v23.4s, v29.16b, v27.4b[1]
+	FLDPQ 256(R5), (F28, F29)
+	WORD $0x4f9eeb8c // sdot v12.4s, v28.16b, v30.4b[2]
+	WORD $0x4f9feb8e // sdot v14.4s, v28.16b, v31.4b[2]
+	WORD $0x4f98eb90 // sdot v16.4s, v28.16b, v24.4b[2]
+	WORD $0x4f99eb92 // sdot v18.4s, v28.16b, v25.4b[2]
+	WORD $0x4f9aeb94 // sdot v20.4s, v28.16b, v26.4b[2]
+	WORD $0x4f9beb96 // sdot v22.4s, v28.16b, v27.4b[2]
+	WORD $0x4f9eebad // sdot v13.4s, v29.16b, v30.4b[2]
+	WORD $0x4f9febaf // sdot v15.4s, v29.16b, v31.4b[2]
+	WORD $0x4f98ebb1 // sdot v17.4s, v29.16b, v24.4b[2]
+	WORD $0x4f99ebb3 // sdot v19.4s, v29.16b, v25.4b[2]
+	WORD $0x4f9aebb5 // sdot v21.4s, v29.16b, v26.4b[2]
+	WORD $0x4f9bebb7 // sdot v23.4s, v29.16b, v27.4b[2]
+	FLDPQ 288(R5), (F28, F29)
+	WORD $0x4fbeeb8c // sdot v12.4s, v28.16b, v30.4b[3]
+	WORD $0x4fbfeb8e // sdot v14.4s, v28.16b, v31.4b[3]
+	WORD $0x4fb8eb90 // sdot v16.4s, v28.16b, v24.4b[3]
+	WORD $0x4fb9eb92 // sdot v18.4s, v28.16b, v25.4b[3]
+	WORD $0x4fbaeb94 // sdot v20.4s, v28.16b, v26.4b[3]
+	WORD $0x4fbbeb96 // sdot v22.4s, v28.16b, v27.4b[3]
+	WORD $0x4fbeebad // sdot v13.4s, v29.16b, v30.4b[3]
+	WORD $0x4fbfebaf // sdot v15.4s, v29.16b, v31.4b[3]
+	WORD $0x4fb8ebb1 // sdot v17.4s, v29.16b, v24.4b[3]
+	WORD $0x4fb9ebb3 // sdot v19.4s, v29.16b, v25.4b[3]
+	WORD $0x4fbaebb5 // sdot v21.4s, v29.16b, v26.4b[3]
+	WORD $0x4fbbebb7 // sdot v23.4s, v29.16b, v27.4b[3]
+	FLDPQ 0(R5), (F28, F29)
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e3cdd8c // fmul v12.4s, v12.4s, v28.4s
+	WORD $0x6e3dddad // fmul v13.4s, v13.4s, v29.4s
+	WORD $0x6e3cddce // fmul v14.4s, v14.4s, v28.4s
+	WORD $0x6e3dddef // fmul v15.4s, v15.4s, v29.4s
+	WORD $0x6e3cde10 // fmul v16.4s, v16.4s, v28.4s
+	WORD $0x6e3dde31 // fmul v17.4s, v17.4s, v29.4s
+	WORD $0x6e3cde52 // fmul v18.4s, v18.4s, v28.4s
+	WORD $0x6e3dde73 // fmul v19.4s, v19.4s, v29.4s
+	WORD $0x6e3cde94 // fmul v20.4s, v20.4s, v28.4s
+	WORD $0x6e3ddeb5 // fmul v21.4s, v21.4s, v29.4s
+	WORD $0x6e3cded6 // fmul v22.4s, v22.4s, v28.4s
+	WORD $0x6e3ddef7 // fmul v23.4s, v23.4s, v29.4s
+	FLDPQ 32(R5), (F30, F31)
+	FMOVD 48(R6), F24
+	WORD $0x4fb853cc // fmls v12.4s, v30.4s, v24.s[1]
+	WORD $0x4fb853ed // fmls v13.4s, v31.4s, v24.s[1]
+	WORD $0x4f981180 // fmla v0.4s, v12.4s, v24.s[0]
+	WORD $0x4f9811a1 // fmla v1.4s, v13.4s, v24.s[0]
+	FMOVD 112(R6), F25
+	WORD $0x4fb953ce // fmls v14.4s, v30.4s, v25.s[1]
+	WORD $0x4fb953ef // fmls v15.4s, v31.4s, v25.s[1]
+	WORD $0x4f9911c2 // fmla v2.4s, v14.4s, v25.s[0]
+	WORD $0x4f9911e3 // fmla v3.4s, v15.4s, v25.s[0]
+	FMOVD 176(R6), F26
+	WORD $0x4fba53d0 // fmls v16.4s, v30.4s, v26.s[1]
+	WORD $0x4fba53f1 // fmls v17.4s, v31.4s, v26.s[1]
+	WORD $0x4f9a1204 // fmla v4.4s, v16.4s, v26.s[0]
+	WORD $0x4f9a1225 // fmla v5.4s, v17.4s, v26.s[0]
+	FMOVD 240(R6), F27
+	WORD $0x4fbb53d2 // fmls v18.4s, v30.4s, v27.s[1]
+	WORD $0x4fbb53f3 // fmls v19.4s, v31.4s, v27.s[1]
+	WORD $0x4f9b1246 // fmla v6.4s, v18.4s, v27.s[0]
+	WORD $0x4f9b1267 // fmla v7.4s, v19.4s, v27.s[0]
+	FMOVD 304(R6), F28
+	WORD $0x4fbc53d4 // fmls v20.4s, v30.4s, v28.s[1]
+	WORD $0x4fbc53f5 // fmls v21.4s, v31.4s, v28.s[1]
+	WORD $0x4f9c1288 // fmla v8.4s, v20.4s, v28.s[0]
+	WORD $0x4f9c12a9 // fmla v9.4s, v21.4s, v28.s[0]
+	FMOVD 368(R6), F29
+	WORD $0x4fbd53d6 // fmls v22.4s, v30.4s, v29.s[1]
+	WORD $0x4fbd53f7 // fmls v23.4s, v31.4s, v29.s[1]
+	WORD $0x4f9d12ca // fmla v10.4s, v22.4s, v29.s[0]
+	WORD $0x4f9d12eb // fmla v11.4s, v23.4s, v29.s[0]
+	ADD $640, R5
+	ADD $384, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	FSTPQ (F4, F5), 512(R0)
+	FSTPQ (F6, F7), 768(R0)
+	FSTPQ (F8, F9), 1024(R0)
+	FSTPQ (F10, F11), 1280(R0)
+	ADD $32, R0
+	ADD $320, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
 TEXT ·directQ4_Kx1(SB), NOSPLIT, $0-40
 	MOVD c+0(FP), R0
 	MOVD $4, R1
@@ -15178,1277 +16120,6 @@ label5:
 	WORD $0x4f9d1358 // fmla v24.4s, v26.4s, v29.s[0]
 	WORD $0x4f9d1028 // fmla v8.4s, v1.4s, v29.s[0]
 	FSTPQ (F24, F8), 800(R13)
-	ADD R3, R10
-	ADD R3, R11
-	ADD R3, R12
-	ADD R3, R14
-	ADD $64, R13
-	SUB $1, R15
-	CBNZ R15, label5
-	ADD $296, R4
-	ADD $384, R2
-	ADD $16, R7
-	ADD $256, R8
-	SUB $1, R9
-	CBNZ R9, label4
-	ADD $2368, R5
-	SUBS $1, R6
-	BGE label2
-label3:
-	ADD $1, R6
-	RET
-
-TEXT ·wideMins32x1(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	PRFM 192(R2), PLDL2KEEP
-	PRFM 256(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 32(R6), F2
-	FMOVQ 32(R6), F3
-	FMOVQ 0(R6), F4
-	FLDPQ 64(R5), (F5, F6)
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
-	FLDPQ 96(R5), (F7, F8)
-	WORD $0x4fa4e0e2 // sdot v2.4s, v7.16b, v4.4b[1]
-	WORD $0x4fa4e103 // sdot v3.4s, v8.16b, v4.4b[1]
-	FLDPQ 128(R5), (F9, F10)
-	WORD $0x4f84e922 // sdot v2.4s, v9.16b, v4.4b[2]
-	WORD $0x4f84e943 // sdot v3.4s, v10.16b, v4.4b[2]
-	FLDPQ 160(R5), (F11, F12)
-	WORD $0x4fa4e962 // sdot v2.4s, v11.16b, v4.4b[3]
-	WORD $0x4fa4e983 // sdot v3.4s, v12.16b, v4.4b[3]
-	FMOVQ 16(R6), F13
-	FLDPQ 192(R5), (F14, F15)
-	WORD $0x4f8de1c2 // sdot v2.4s, v14.16b, v13.4b[0]
-	WORD $0x4f8de1e3 // sdot v3.4s, v15.16b, v13.4b[0]
-	FLDPQ 224(R5), (F16, F17)
-	WORD $0x4fade202 // sdot v2.4s, v16.16b, v13.4b[1]
-	WORD $0x4fade223 // sdot v3.4s, v17.16b, v13.4b[1]
-	FLDPQ 256(R5), (F18, F19)
-	WORD $0x4f8dea42 // sdot v2.4s, v18.16b, v13.4b[2]
-	WORD $0x4f8dea63 // sdot v3.4s, v19.16b, v13.4b[2]
-	FLDPQ 288(R5), (F20, F21)
-	WORD $0x4fadea82 // sdot v2.4s, v20.16b, v13.4b[3]
-	WORD $0x4fadeaa3 // sdot v3.4s, v21.16b, v13.4b[3]
-	FLDPQ 0(R5), (F22, F23)
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e36dc42 // fmul v2.4s, v2.4s, v22.4s
-	WORD $0x6e37dc63 // fmul v3.4s, v3.4s, v23.4s
-	FLDPQ 32(R5), (F24, F25)
-	FMOVD 48(R6), F26
-	WORD $0x4fba5302 // fmls v2.4s, v24.4s, v26.s[1]
-	WORD $0x4fba5323 // fmls v3.4s, v25.4s, v26.s[1]
-	WORD $0x4f9a1040 // fmla v0.4s, v2.4s, v26.s[0]
-	WORD $0x4f9a1061 // fmla v1.4s, v3.4s, v26.s[0]
-	ADD $640, R5
-	ADD $384, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	ADD $32, R0
-	ADD $320, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideMins32x2(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	PRFM 192(R2), PLDL2KEEP
-	PRFM 256(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 32(R6), F4
-	FMOVQ 32(R6), F5
-	FMOVQ 96(R6), F6
-	FMOVQ 96(R6), F7
-	FMOVQ 0(R6), F8
-	FMOVQ 64(R6), F9
-	FLDPQ 64(R5), (F10, F11)
-	WORD $0x4f88e144 // sdot v4.4s, v10.16b, v8.4b[0]
-	WORD $0x4f89e146 // sdot v6.4s, v10.16b, v9.4b[0]
-	WORD $0x4f88e165 // sdot v5.4s, v11.16b, v8.4b[0]
-	WORD $0x4f89e167 // sdot v7.4s, v11.16b, v9.4b[0]
-	FLDPQ 96(R5), (F12, F13)
-	WORD $0x4fa8e184 // sdot v4.4s, v12.16b, v8.4b[1]
-	WORD $0x4fa9e186 // sdot v6.4s, v12.16b, v9.4b[1]
-	WORD $0x4fa8e1a5 // sdot v5.4s, v13.16b, v8.4b[1]
-	WORD $0x4fa9e1a7 // sdot v7.4s, v13.16b, v9.4b[1]
-	FLDPQ 128(R5), (F14, F15)
-	WORD $0x4f88e9c4 // sdot v4.4s, v14.16b, v8.4b[2]
-	WORD $0x4f89e9c6 // sdot v6.4s, v14.16b, v9.4b[2]
-	WORD $0x4f88e9e5 // sdot v5.4s, v15.16b, v8.4b[2]
-	WORD $0x4f89e9e7 // sdot v7.4s, v15.16b, v9.4b[2]
-	FLDPQ 160(R5), (F16, F17)
-	WORD $0x4fa8ea04 // sdot v4.4s, v16.16b, v8.4b[3]
-	WORD $0x4fa9ea06 // sdot v6.4s, v16.16b, v9.4b[3]
-	WORD $0x4fa8ea25 // sdot v5.4s, v17.16b, v8.4b[3]
-	WORD $0x4fa9ea27 // sdot v7.4s, v17.16b, v9.4b[3]
-	FMOVQ 16(R6), F18
-	FMOVQ 80(R6), F19
-	FLDPQ 192(R5), (F20, F21)
-	WORD $0x4f92e284 // sdot v4.4s, v20.16b, v18.4b[0]
-	WORD $0x4f93e286 // sdot v6.4s, v20.16b, v19.4b[0]
-	WORD $0x4f92e2a5 // sdot v5.4s, v21.16b, v18.4b[0]
-	WORD $0x4f93e2a7 // sdot v7.4s, v21.16b, v19.4b[0]
-	FLDPQ 224(R5), (F22, F23)
-	WORD $0x4fb2e2c4 // sdot v4.4s, v22.16b, v18.4b[1]
-	WORD $0x4fb3e2c6 // sdot v6.4s, v22.16b, v19.4b[1]
-	WORD $0x4fb2e2e5 // sdot v5.4s, v23.16b, v18.4b[1]
-	WORD $0x4fb3e2e7 // sdot v7.4s, v23.16b, v19.4b[1]
-	FLDPQ 256(R5), (F24, F25)
-	WORD $0x4f92eb04 // sdot v4.4s, v24.16b, v18.4b[2]
-	WORD $0x4f93eb06 // sdot v6.4s, v24.16b, v19.4b[2]
-	WORD $0x4f92eb25 // sdot v5.4s, v25.16b, v18.4b[2]
-	WORD $0x4f93eb27 // sdot v7.4s, v25.16b, v19.4b[2]
-	FLDPQ 288(R5), (F26, F27)
-	WORD $0x4fb2eb44 // sdot v4.4s, v26.16b, v18.4b[3]
-	WORD $0x4fb3eb46 // sdot v6.4s, v26.16b, v19.4b[3]
-	WORD $0x4fb2eb65 // sdot v5.4s, v27.16b, v18.4b[3]
-	WORD $0x4fb3eb67 // sdot v7.4s, v27.16b, v19.4b[3]
-	FLDPQ 0(R5), (F28, F29)
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e3cdc84 // fmul v4.4s, v4.4s, v28.4s
-	WORD $0x6e3ddca5 // fmul v5.4s, v5.4s, v29.4s
-	WORD $0x6e3cdcc6 // fmul v6.4s, v6.4s, v28.4s
-	WORD $0x6e3ddce7 // fmul v7.4s, v7.4s, v29.4s
-	FLDPQ 32(R5), (F30, F31)
-	FMOVD 48(R6), F10
-	WORD $0x4faa53c4 // fmls v4.4s, v30.4s, v10.s[1]
-	WORD $0x4faa53e5 // fmls v5.4s, v31.4s, v10.s[1]
-	WORD $0x4f8a1080 // fmla v0.4s, v4.4s, v10.s[0]
-	WORD $0x4f8a10a1 // fmla v1.4s, v5.4s, v10.s[0]
-	FMOVD 112(R6), F11
-	WORD $0x4fab53c6 // fmls v6.4s, v30.4s, v11.s[1]
-	WORD $0x4fab53e7 // fmls v7.4s, v31.4s, v11.s[1]
-	WORD $0x4f8b10c2 // fmla v2.4s, v6.4s, v11.s[0]
-	WORD $0x4f8b10e3 // fmla v3.4s, v7.4s, v11.s[0]
-	ADD $640, R5
-	ADD $384, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	ADD $32, R0
-	ADD $320, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideMins32x3(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	PRFM 192(R2), PLDL2KEEP
-	PRFM 256(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 32(R6), F6
-	FMOVQ 32(R6), F7
-	FMOVQ 96(R6), F8
-	FMOVQ 96(R6), F9
-	FMOVQ 160(R6), F10
-	FMOVQ 160(R6), F11
-	FMOVQ 0(R6), F12
-	FMOVQ 64(R6), F13
-	FMOVQ 128(R6), F14
-	FLDPQ 64(R5), (F15, F16)
-	WORD $0x4f8ce1e6 // sdot v6.4s, v15.16b, v12.4b[0]
-	WORD $0x4f8de1e8 // sdot v8.4s, v15.16b, v13.4b[0]
-	WORD $0x4f8ee1ea // sdot v10.4s, v15.16b, v14.4b[0]
-	WORD $0x4f8ce207 // sdot v7.4s, v16.16b, v12.4b[0]
-	WORD $0x4f8de209 // sdot v9.4s, v16.16b, v13.4b[0]
-	WORD $0x4f8ee20b // sdot v11.4s, v16.16b, v14.4b[0]
-	FLDPQ 96(R5), (F17, F18)
-	WORD $0x4face226 // sdot v6.4s, v17.16b, v12.4b[1]
-	WORD $0x4fade228 // sdot v8.4s, v17.16b, v13.4b[1]
-	WORD $0x4faee22a // sdot v10.4s, v17.16b, v14.4b[1]
-	WORD $0x4face247 // sdot v7.4s, v18.16b, v12.4b[1]
-	WORD $0x4fade249 // sdot v9.4s, v18.16b, v13.4b[1]
-	WORD $0x4faee24b // sdot v11.4s, v18.16b, v14.4b[1]
-	FLDPQ 128(R5), (F19, F20)
-	WORD $0x4f8cea66 // sdot v6.4s, v19.16b, v12.4b[2]
-	WORD $0x4f8dea68 // sdot v8.4s, v19.16b, v13.4b[2]
-	WORD $0x4f8eea6a // sdot v10.4s, v19.16b, v14.4b[2]
-	WORD $0x4f8cea87 // sdot v7.4s, v20.16b, v12.4b[2]
-	WORD $0x4f8dea89 // sdot v9.4s, v20.16b, v13.4b[2]
-	WORD $0x4f8eea8b // sdot v11.4s, v20.16b, v14.4b[2]
-	FLDPQ 160(R5), (F21, F22)
-	WORD $0x4faceaa6 // sdot v6.4s, v21.16b, v12.4b[3]
-	WORD $0x4fadeaa8 // sdot v8.4s, v21.16b, v13.4b[3]
-	WORD $0x4faeeaaa // sdot v10.4s, v21.16b, v14.4b[3]
-	WORD $0x4faceac7 // sdot v7.4s, v22.16b, v12.4b[3]
-	WORD $0x4fadeac9 // sdot v9.4s, v22.16b, v13.4b[3]
-	WORD $0x4faeeacb // sdot v11.4s, v22.16b, v14.4b[3]
-	FMOVQ 16(R6), F23
-	FMOVQ 80(R6), F24
-	FMOVQ 144(R6), F25
-	FLDPQ 192(R5), (F26, F27)
-	WORD $0x4f97e346 // sdot v6.4s, v26.16b, v23.4b[0]
-	WORD $0x4f98e348 // sdot v8.4s, v26.16b, v24.4b[0]
-	WORD $0x4f99e34a // sdot v10.4s, v26.16b, v25.4b[0]
-	WORD $0x4f97e367 // sdot v7.4s, v27.16b, v23.4b[0]
-	WORD $0x4f98e369 // sdot v9.4s, v27.16b, v24.4b[0]
-	WORD $0x4f99e36b // sdot v11.4s, v27.16b, v25.4b[0]
-	FLDPQ 224(R5), (F28, F29)
-	WORD $0x4fb7e386 // sdot v6.4s, v28.16b, v23.4b[1]
-	WORD $0x4fb8e388 // sdot v8.4s, v28.16b, v24.4b[1]
-	WORD $0x4fb9e38a // sdot v10.4s, v28.16b, v25.4b[1]
-	WORD $0x4fb7e3a7 // sdot v7.4s, v29.16b, v23.4b[1]
-	WORD $0x4fb8e3a9 // sdot v9.4s, v29.16b, v24.4b[1]
-	WORD $0x4fb9e3ab // sdot v11.4s, v29.16b, v25.4b[1]
-	FLDPQ 256(R5), (F30, F31)
-	WORD $0x4f97ebc6 // sdot v6.4s, v30.16b, v23.4b[2]
-	WORD $0x4f98ebc8 // sdot v8.4s, v30.16b, v24.4b[2]
-	WORD $0x4f99ebca // sdot v10.4s, v30.16b, v25.4b[2]
-	WORD $0x4f97ebe7 // sdot v7.4s, v31.16b, v23.4b[2]
-	WORD $0x4f98ebe9 // sdot v9.4s, v31.16b, v24.4b[2]
-	WORD $0x4f99ebeb // sdot v11.4s, v31.16b, v25.4b[2]
-	FLDPQ 288(R5), (F15, F16)
-	WORD $0x4fb7e9e6 // sdot v6.4s, v15.16b, v23.4b[3]
-	WORD $0x4fb8e9e8 // sdot v8.4s, v15.16b, v24.4b[3]
-	WORD $0x4fb9e9ea // sdot v10.4s, v15.16b, v25.4b[3]
-	WORD $0x4fb7ea07 // sdot v7.4s, v16.16b, v23.4b[3]
-	WORD $0x4fb8ea09 // sdot v9.4s, v16.16b, v24.4b[3]
-	WORD $0x4fb9ea0b // sdot v11.4s, v16.16b, v25.4b[3]
-	FLDPQ 0(R5), (F17, F18)
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x6e31dcc6 // fmul v6.4s, v6.4s, v17.4s
-	WORD $0x6e32dce7 // fmul v7.4s, v7.4s, v18.4s
-	WORD $0x6e31dd08 // fmul v8.4s, v8.4s, v17.4s
-	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
-	WORD $0x6e31dd4a // fmul v10.4s, v10.4s, v17.4s
-	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
-	FLDPQ 32(R5), (F19, F20)
-	FMOVD 48(R6), F21
-	WORD $0x4fb55266 // fmls v6.4s, v19.4s, v21.s[1]
-	WORD $0x4fb55287 // fmls v7.4s, v20.4s, v21.s[1]
-	WORD $0x4f9510c0 // fmla v0.4s, v6.4s, v21.s[0]
-	WORD $0x4f9510e1 // fmla v1.4s, v7.4s, v21.s[0]
-	FMOVD 112(R6), F22
-	WORD $0x4fb65268 // fmls v8.4s, v19.4s, v22.s[1]
-	WORD $0x4fb65289 // fmls v9.4s, v20.4s, v22.s[1]
-	WORD $0x4f961102 // fmla v2.4s, v8.4s, v22.s[0]
-	WORD $0x4f961123 // fmla v3.4s, v9.4s, v22.s[0]
-	FMOVD 176(R6), F12
-	WORD $0x4fac526a // fmls v10.4s, v19.4s, v12.s[1]
-	WORD $0x4fac528b // fmls v11.4s, v20.4s, v12.s[1]
-	WORD $0x4f8c1144 // fmla v4.4s, v10.4s, v12.s[0]
-	WORD $0x4f8c1165 // fmla v5.4s, v11.4s, v12.s[0]
-	ADD $640, R5
-	ADD $384, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	FSTPQ (F4, F5), 512(R0)
-	ADD $32, R0
-	ADD $320, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideMins32x4(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	PRFM 192(R2), PLDL2KEEP
-	PRFM 256(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 32(R6), F8
-	FMOVQ 32(R6), F9
-	FMOVQ 96(R6), F10
-	FMOVQ 96(R6), F11
-	FMOVQ 160(R6), F12
-	FMOVQ 160(R6), F13
-	FMOVQ 224(R6), F14
-	FMOVQ 224(R6), F15
-	FMOVQ 0(R6), F16
-	FMOVQ 64(R6), F17
-	FMOVQ 128(R6), F18
-	FMOVQ 192(R6), F19
-	FLDPQ 64(R5), (F20, F21)
-	WORD $0x4f90e288 // sdot v8.4s, v20.16b, v16.4b[0]
-	WORD $0x4f91e28a // sdot v10.4s, v20.16b, v17.4b[0]
-	WORD $0x4f92e28c // sdot v12.4s, v20.16b, v18.4b[0]
-	WORD $0x4f93e28e // sdot v14.4s, v20.16b, v19.4b[0]
-	WORD $0x4f90e2a9 // sdot v9.4s, v21.16b, v16.4b[0]
-	WORD $0x4f91e2ab // sdot v11.4s, v21.16b, v17.4b[0]
-	WORD $0x4f92e2ad // sdot v13.4s, v21.16b, v18.4b[0]
-	WORD $0x4f93e2af // sdot v15.4s, v21.16b, v19.4b[0]
-	FLDPQ 96(R5), (F22, F23)
-	WORD $0x4fb0e2c8 // sdot v8.4s, v22.16b, v16.4b[1]
-	WORD $0x4fb1e2ca // sdot v10.4s, v22.16b, v17.4b[1]
-	WORD $0x4fb2e2cc // sdot v12.4s, v22.16b, v18.4b[1]
-	WORD $0x4fb3e2ce // sdot v14.4s, v22.16b, v19.4b[1]
-	WORD $0x4fb0e2e9 // sdot v9.4s, v23.16b, v16.4b[1]
-	WORD $0x4fb1e2eb // sdot v11.4s, v23.16b, v17.4b[1]
-	WORD $0x4fb2e2ed // sdot v13.4s, v23.16b, v18.4b[1]
-	WORD $0x4fb3e2ef // sdot v15.4s, v23.16b, v19.4b[1]
-	FLDPQ 128(R5), (F24, F25)
-	WORD $0x4f90eb08 // sdot v8.4s, v24.16b, v16.4b[2]
-	WORD $0x4f91eb0a // sdot v10.4s, v24.16b, v17.4b[2]
-	WORD $0x4f92eb0c // sdot v12.4s, v24.16b, v18.4b[2]
-	WORD $0x4f93eb0e // sdot v14.4s, v24.16b, v19.4b[2]
-	WORD $0x4f90eb29 // sdot v9.4s, v25.16b, v16.4b[2]
-	WORD $0x4f91eb2b // sdot v11.4s, v25.16b, v17.4b[2]
-	WORD $0x4f92eb2d // sdot v13.4s, v25.16b, v18.4b[2]
-	WORD $0x4f93eb2f // sdot v15.4s, v25.16b, v19.4b[2]
-	FLDPQ 160(R5), (F26, F27)
-	WORD $0x4fb0eb48 // sdot v8.4s, v26.16b, v16.4b[3]
-	WORD $0x4fb1eb4a // sdot v10.4s, v26.16b, v17.4b[3]
-	WORD $0x4fb2eb4c // sdot v12.4s, v26.16b, v18.4b[3]
-	WORD $0x4fb3eb4e // sdot v14.4s, v26.16b, v19.4b[3]
-	WORD $0x4fb0eb69 // sdot v9.4s, v27.16b, v16.4b[3]
-	WORD $0x4fb1eb6b // sdot v11.4s, v27.16b, v17.4b[3]
-	WORD $0x4fb2eb6d // sdot v13.4s, v27.16b, v18.4b[3]
-	WORD $0x4fb3eb6f // sdot v15.4s, v27.16b, v19.4b[3]
-	FMOVQ 16(R6), F28
-	FMOVQ 80(R6), F29
-	FMOVQ 144(R6), F30
-	FMOVQ 208(R6), F31
-	FLDPQ 192(R5), (F20, F21)
-	WORD $0x4f9ce288 // sdot v8.4s, v20.16b, v28.4b[0]
-	WORD $0x4f9de28a // sdot v10.4s, v20.16b, v29.4b[0]
-	WORD $0x4f9ee28c // sdot v12.4s, v20.16b, v30.4b[0]
-	WORD $0x4f9fe28e // sdot v14.4s, v20.16b, v31.4b[0]
-	WORD $0x4f9ce2a9 // sdot v9.4s, v21.16b, v28.4b[0]
-	WORD $0x4f9de2ab // sdot v11.4s, v21.16b, v29.4b[0]
-	WORD $0x4f9ee2ad // sdot v13.4s, v21.16b, v30.4b[0]
-	WORD $0x4f9fe2af // sdot v15.4s, v21.16b, v31.4b[0]
-	FLDPQ 224(R5), (F22, F23)
-	WORD $0x4fbce2c8 // sdot v8.4s, v22.16b, v28.4b[1]
-	WORD $0x4fbde2ca // sdot v10.4s, v22.16b, v29.4b[1]
-	WORD $0x4fbee2cc // sdot v12.4s, v22.16b, v30.4b[1]
-	WORD $0x4fbfe2ce // sdot v14.4s, v22.16b, v31.4b[1]
-	WORD $0x4fbce2e9 // sdot v9.4s, v23.16b, v28.4b[1]
-	WORD $0x4fbde2eb // sdot v11.4s, v23.16b, v29.4b[1]
-	WORD $0x4fbee2ed // sdot v13.4s, v23.16b, v30.4b[1]
-	WORD $0x4fbfe2ef // sdot v15.4s, v23.16b, v31.4b[1]
-	FLDPQ 256(R5), (F24, F25)
-	WORD $0x4f9ceb08 // sdot v8.4s, v24.16b, v28.4b[2]
-	WORD $0x4f9deb0a // sdot v10.4s, v24.16b, v29.4b[2]
-	WORD $0x4f9eeb0c // sdot v12.4s, v24.16b, v30.4b[2]
-	WORD $0x4f9feb0e // sdot v14.4s, v24.16b, v31.4b[2]
-	WORD $0x4f9ceb29 // sdot v9.4s, v25.16b, v28.4b[2]
-	WORD $0x4f9deb2b // sdot v11.4s, v25.16b, v29.4b[2]
-	WORD $0x4f9eeb2d // sdot v13.4s, v25.16b, v30.4b[2]
-	WORD $0x4f9feb2f // sdot v15.4s, v25.16b, v31.4b[2]
-	FLDPQ 288(R5), (F26, F27)
-	WORD $0x4fbceb48 // sdot v8.4s, v26.16b, v28.4b[3]
-	WORD $0x4fbdeb4a // sdot v10.4s, v26.16b, v29.4b[3]
-	WORD $0x4fbeeb4c // sdot v12.4s, v26.16b, v30.4b[3]
-	WORD $0x4fbfeb4e // sdot v14.4s, v26.16b, v31.4b[3]
-	WORD $0x4fbceb69 // sdot v9.4s, v27.16b, v28.4b[3]
-	WORD $0x4fbdeb6b // sdot v11.4s, v27.16b, v29.4b[3]
-	WORD $0x4fbeeb6d // sdot v13.4s, v27.16b, v30.4b[3]
-	WORD $0x4fbfeb6f // sdot v15.4s, v27.16b, v31.4b[3]
-	FLDPQ 0(R5), (F16, F17)
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
-	WORD $0x6e30dd08 // fmul v8.4s, v8.4s, v16.4s
-	WORD $0x6e31dd29 // fmul v9.4s, v9.4s, v17.4s
-	WORD $0x6e30dd4a // fmul v10.4s, v10.4s, v16.4s
-	WORD $0x6e31dd6b // fmul v11.4s, v11.4s, v17.4s
-	WORD $0x6e30dd8c // fmul v12.4s, v12.4s, v16.4s
-	WORD $0x6e31ddad // fmul v13.4s, v13.4s, v17.4s
-	WORD $0x6e30ddce // fmul v14.4s, v14.4s, v16.4s
-	WORD $0x6e31ddef // fmul v15.4s, v15.4s, v17.4s
-	FLDPQ 32(R5), (F18, F19)
-	FMOVD 48(R6), F20
-	WORD $0x4fb45248 // fmls v8.4s, v18.4s, v20.s[1]
-	WORD $0x4fb45269 // fmls v9.4s, v19.4s, v20.s[1]
-	WORD $0x4f941100 // fmla v0.4s, v8.4s, v20.s[0]
-	WORD $0x4f941121 // fmla v1.4s, v9.4s, v20.s[0]
-	FMOVD 112(R6), F21
-	WORD $0x4fb5524a // fmls v10.4s, v18.4s, v21.s[1]
-	WORD $0x4fb5526b // fmls v11.4s, v19.4s, v21.s[1]
-	WORD $0x4f951142 // fmla v2.4s, v10.4s, v21.s[0]
-	WORD $0x4f951163 // fmla v3.4s, v11.4s, v21.s[0]
-	FMOVD 176(R6), F22
-	WORD $0x4fb6524c // fmls v12.4s, v18.4s, v22.s[1]
-	WORD $0x4fb6526d // fmls v13.4s, v19.4s, v22.s[1]
-	WORD $0x4f961184 // fmla v4.4s, v12.4s, v22.s[0]
-	WORD $0x4f9611a5 // fmla v5.4s, v13.4s, v22.s[0]
-	FMOVD 240(R6), F23
-	WORD $0x4fb7524e // fmls v14.4s, v18.4s, v23.s[1]
-	WORD $0x4fb7526f // fmls v15.4s, v19.4s, v23.s[1]
-	WORD $0x4f9711c6 // fmla v6.4s, v14.4s, v23.s[0]
-	WORD $0x4f9711e7 // fmla v7.4s, v15.4s, v23.s[0]
-	ADD $640, R5
-	ADD $384, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	FSTPQ (F4, F5), 512(R0)
-	FSTPQ (F6, F7), 768(R0)
-	ADD $32, R0
-	ADD $320, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideMins32x5(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	PRFM 192(R2), PLDL2KEEP
-	PRFM 256(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 32(R6), F10
-	FMOVQ 32(R6), F11
-	FMOVQ 96(R6), F12
-	FMOVQ 96(R6), F13
-	FMOVQ 160(R6), F14
-	FMOVQ 160(R6), F15
-	FMOVQ 224(R6), F16
-	FMOVQ 224(R6), F17
-	FMOVQ 288(R6), F18
-	FMOVQ 288(R6), F19
-	FMOVQ 0(R6), F20
-	FMOVQ 64(R6), F21
-	FMOVQ 128(R6), F22
-	FMOVQ 192(R6), F23
-	FMOVQ 256(R6), F24
-	FLDPQ 64(R5), (F25, F26)
-	WORD $0x4f94e32a // sdot v10.4s, v25.16b, v20.4b[0]
-	WORD $0x4f95e32c // sdot v12.4s, v25.16b, v21.4b[0]
-	WORD $0x4f96e32e // sdot v14.4s, v25.16b, v22.4b[0]
-	WORD $0x4f97e330 // sdot v16.4s, v25.16b, v23.4b[0]
-	WORD $0x4f98e332 // sdot v18.4s, v25.16b, v24.4b[0]
-	WORD $0x4f94e34b // sdot v11.4s, v26.16b, v20.4b[0]
-	WORD $0x4f95e34d // sdot v13.4s, v26.16b, v21.4b[0]
-	WORD $0x4f96e34f // sdot v15.4s, v26.16b, v22.4b[0]
-	WORD $0x4f97e351 // sdot v17.4s, v26.16b, v23.4b[0]
-	WORD $0x4f98e353 // sdot v19.4s, v26.16b, v24.4b[0]
-	FLDPQ 96(R5), (F27, F28)
-	WORD $0x4fb4e36a // sdot v10.4s, v27.16b, v20.4b[1]
-	WORD $0x4fb5e36c // sdot v12.4s, v27.16b, v21.4b[1]
-	WORD $0x4fb6e36e // sdot v14.4s, v27.16b, v22.4b[1]
-	WORD $0x4fb7e370 // sdot v16.4s, v27.16b, v23.4b[1]
-	WORD $0x4fb8e372 // sdot v18.4s, v27.16b, v24.4b[1]
-	WORD $0x4fb4e38b // sdot v11.4s, v28.16b, v20.4b[1]
-	WORD $0x4fb5e38d // sdot v13.4s, v28.16b, v21.4b[1]
-	WORD $0x4fb6e38f // sdot v15.4s, v28.16b, v22.4b[1]
-	WORD $0x4fb7e391 // sdot v17.4s, v28.16b, v23.4b[1]
-	WORD $0x4fb8e393 // sdot v19.4s, v28.16b, v24.4b[1]
-	FLDPQ 128(R5), (F29, F30)
-	WORD $0x4f94ebaa // sdot v10.4s, v29.16b, v20.4b[2]
-	WORD $0x4f95ebac // sdot v12.4s, v29.16b, v21.4b[2]
-	WORD $0x4f96ebae // sdot v14.4s, v29.16b, v22.4b[2]
-	WORD $0x4f97ebb0 // sdot v16.4s, v29.16b, v23.4b[2]
-	WORD $0x4f98ebb2 // sdot v18.4s, v29.16b, v24.4b[2]
-	WORD $0x4f94ebcb // sdot v11.4s, v30.16b, v20.4b[2]
-	WORD $0x4f95ebcd // sdot v13.4s, v30.16b, v21.4b[2]
-	WORD $0x4f96ebcf // sdot v15.4s, v30.16b, v22.4b[2]
-	WORD $0x4f97ebd1 // sdot v17.4s, v30.16b, v23.4b[2]
-	WORD $0x4f98ebd3 // sdot v19.4s, v30.16b, v24.4b[2]
-	FLDPQ 160(R5), (F31, F25)
-	WORD $0x4fb4ebea // sdot v10.4s, v31.16b, v20.4b[3]
-	WORD $0x4fb5ebec // sdot v12.4s, v31.16b, v21.4b[3]
-	WORD $0x4fb6ebee // sdot v14.4s, v31.16b, v22.4b[3]
-	WORD $0x4fb7ebf0 // sdot v16.4s, v31.16b, v23.4b[3]
-	WORD $0x4fb8ebf2 // sdot v18.4s, v31.16b, v24.4b[3]
-	WORD $0x4fb4eb2b // sdot v11.4s, v25.16b, v20.4b[3]
-	WORD $0x4fb5eb2d // sdot v13.4s, v25.16b, v21.4b[3]
-	WORD $0x4fb6eb2f // sdot v15.4s, v25.16b, v22.4b[3]
-	WORD $0x4fb7eb31 // sdot v17.4s, v25.16b, v23.4b[3]
-	WORD $0x4fb8eb33 // sdot v19.4s, v25.16b, v24.4b[3]
-	FMOVQ 16(R6), F26
-	FMOVQ 80(R6), F27
-	FMOVQ 144(R6), F28
-	FMOVQ 208(R6), F29
-	FMOVQ 272(R6), F30
-	FLDPQ 192(R5), (F31, F25)
-	WORD $0x4f9ae3ea // sdot v10.4s, v31.16b, v26.4b[0]
-	WORD $0x4f9be3ec // sdot v12.4s, v31.16b, v27.4b[0]
-	WORD $0x4f9ce3ee // sdot v14.4s, v31.16b, v28.4b[0]
-	WORD $0x4f9de3f0 // sdot v16.4s, v31.16b, v29.4b[0]
-	WORD $0x4f9ee3f2 // sdot v18.4s, v31.16b, v30.4b[0]
-	WORD $0x4f9ae32b // sdot v11.4s, v25.16b, v26.4b[0]
-	WORD $0x4f9be32d // sdot v13.4s, v25.16b, v27.4b[0]
-	WORD $0x4f9ce32f // sdot v15.4s, v25.16b, v28.4b[0]
-	WORD $0x4f9de331 // sdot v17.4s, v25.16b, v29.4b[0]
-	WORD $0x4f9ee333 // sdot v19.4s, v25.16b, v30.4b[0]
-	FLDPQ 224(R5), (F20, F21)
-	WORD $0x4fbae28a // sdot v10.4s, v20.16b, v26.4b[1]
-	WORD $0x4fbbe28c // sdot v12.4s, v20.16b, v27.4b[1]
-	WORD $0x4fbce28e // sdot v14.4s, v20.16b, v28.4b[1]
-	WORD $0x4fbde290 // sdot v16.4s, v20.16b, v29.4b[1]
-	WORD $0x4fbee292 // sdot v18.4s, v20.16b, v30.4b[1]
-	WORD $0x4fbae2ab // sdot v11.4s, v21.16b, v26.4b[1]
-	WORD $0x4fbbe2ad // sdot v13.4s, v21.16b, v27.4b[1]
-	WORD $0x4fbce2af // sdot v15.4s, v21.16b, v28.4b[1]
-	WORD $0x4fbde2b1 // sdot v17.4s, v21.16b, v29.4b[1]
-	WORD $0x4fbee2b3 // sdot v19.4s, v21.16b, v30.4b[1]
-	FLDPQ 256(R5), (F22, F23)
-	WORD $0x4f9aeaca // sdot v10.4s, v22.16b, v26.4b[2]
-	WORD $0x4f9beacc // sdot v12.4s, v22.16b, v27.4b[2]
-	WORD $0x4f9ceace // sdot v14.4s, v22.16b, v28.4b[2]
-	WORD $0x4f9dead0 // sdot v16.4s, v22.16b, v29.4b[2]
-	WORD $0x4f9eead2 // sdot v18.4s, v22.16b, v30.4b[2]
-	WORD $0x4f9aeaeb // sdot v11.4s, v23.16b, v26.4b[2]
-	WORD $0x4f9beaed // sdot v13.4s, v23.16b, v27.4b[2]
-	WORD $0x4f9ceaef // sdot v15.4s, v23.16b, v28.4b[2]
-	WORD $0x4f9deaf1 // sdot v17.4s, v23.16b, v29.4b[2]
-	WORD $0x4f9eeaf3 // sdot v19.4s, v23.16b, v30.4b[2]
-	FLDPQ 288(R5), (F24, F31)
-	WORD $0x4fbaeb0a // sdot v10.4s, v24.16b, v26.4b[3]
-	WORD $0x4fbbeb0c // sdot v12.4s, v24.16b, v27.4b[3]
-	WORD $0x4fbceb0e // sdot v14.4s, v24.16b, v28.4b[3]
-	WORD $0x4fbdeb10 // sdot v16.4s, v24.16b, v29.4b[3]
-	WORD $0x4fbeeb12 // sdot v18.4s, v24.16b, v30.4b[3]
-	WORD $0x4fbaebeb // sdot v11.4s, v31.16b, v26.4b[3]
-	WORD $0x4fbbebed // sdot v13.4s, v31.16b, v27.4b[3]
-	WORD $0x4fbcebef // sdot v15.4s, v31.16b, v28.4b[3]
-	WORD $0x4fbdebf1 // sdot v17.4s, v31.16b, v29.4b[3]
-	WORD $0x4fbeebf3 // sdot v19.4s, v31.16b, v30.4b[3]
-	FLDPQ 0(R5), (F25, F20)
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e39dd4a // fmul v10.4s, v10.4s, v25.4s
-	WORD $0x6e34dd6b // fmul v11.4s, v11.4s, v20.4s
-	WORD $0x6e39dd8c // fmul v12.4s, v12.4s, v25.4s
-	WORD $0x6e34ddad // fmul v13.4s, v13.4s, v20.4s
-	WORD $0x6e39ddce // fmul v14.4s, v14.4s, v25.4s
-	WORD $0x6e34ddef // fmul v15.4s, v15.4s, v20.4s
-	WORD $0x6e39de10 // fmul v16.4s, v16.4s, v25.4s
-	WORD $0x6e34de31 // fmul v17.4s, v17.4s, v20.4s
-	WORD $0x6e39de52 // fmul v18.4s, v18.4s, v25.4s
-	WORD $0x6e34de73 // fmul v19.4s, v19.4s, v20.4s
-	FLDPQ 32(R5), (F21, F22)
-	FMOVD 48(R6), F23
-	WORD $0x4fb752aa // fmls v10.4s, v21.4s, v23.s[1]
-	WORD $0x4fb752cb // fmls v11.4s, v22.4s, v23.s[1]
-	WORD $0x4f971140 // fmla v0.4s, v10.4s, v23.s[0]
-	WORD $0x4f971161 // fmla v1.4s, v11.4s, v23.s[0]
-	FMOVD 112(R6), F24
-	WORD $0x4fb852ac // fmls v12.4s, v21.4s, v24.s[1]
-	WORD $0x4fb852cd // fmls v13.4s, v22.4s, v24.s[1]
-	WORD $0x4f981182 // fmla v2.4s, v12.4s, v24.s[0]
-	WORD $0x4f9811a3 // fmla v3.4s, v13.4s, v24.s[0]
-	FMOVD 176(R6), F31
-	WORD $0x4fbf52ae // fmls v14.4s, v21.4s, v31.s[1]
-	WORD $0x4fbf52cf // fmls v15.4s, v22.4s, v31.s[1]
-	WORD $0x4f9f11c4 // fmla v4.4s, v14.4s, v31.s[0]
-	WORD $0x4f9f11e5 // fmla v5.4s, v15.4s, v31.s[0]
-	FMOVD 240(R6), F26
-	WORD $0x4fba52b0 // fmls v16.4s, v21.4s, v26.s[1]
-	WORD $0x4fba52d1 // fmls v17.4s, v22.4s, v26.s[1]
-	WORD $0x4f9a1206 // fmla v6.4s, v16.4s, v26.s[0]
-	WORD $0x4f9a1227 // fmla v7.4s, v17.4s, v26.s[0]
-	FMOVD 304(R6), F27
-	WORD $0x4fbb52b2 // fmls v18.4s, v21.4s, v27.s[1]
-	WORD $0x4fbb52d3 // fmls v19.4s, v22.4s, v27.s[1]
-	WORD $0x4f9b1248 // fmla v8.4s, v18.4s, v27.s[0]
-	WORD $0x4f9b1269 // fmla v9.4s, v19.4s, v27.s[0]
-	ADD $640, R5
-	ADD $384, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	FSTPQ (F4, F5), 512(R0)
-	FSTPQ (F6, F7), 768(R0)
-	FSTPQ (F8, F9), 1024(R0)
-	ADD $32, R0
-	ADD $320, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideMins32x6(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	PRFM 192(R2), PLDL2KEEP
-	PRFM 256(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 32(R6), F12
-	FMOVQ 32(R6), F13
-	FMOVQ 96(R6), F14
-	FMOVQ 96(R6), F15
-	FMOVQ 160(R6), F16
-	FMOVQ 160(R6), F17
-	FMOVQ 224(R6), F18
-	FMOVQ 224(R6), F19
-	FMOVQ 288(R6), F20
-	FMOVQ 288(R6), F21
-	FMOVQ 352(R6), F22
-	FMOVQ 352(R6), F23
-	FMOVQ 0(R6), F24
-	FMOVQ 64(R6), F25
-	FMOVQ 128(R6), F26
-	FMOVQ 192(R6), F27
-	FMOVQ 256(R6), F28
-	FMOVQ 320(R6), F29
-	FLDPQ 64(R5), (F30, F31)
-	WORD $0x4f98e3cc // sdot v12.4s, v30.16b, v24.4b[0]
-	WORD $0x4f99e3ce // sdot v14.4s, v30.16b, v25.4b[0]
-	WORD $0x4f9ae3d0 // sdot v16.4s, v30.16b, v26.4b[0]
-	WORD $0x4f9be3d2 // sdot v18.4s, v30.16b, v27.4b[0]
-	WORD $0x4f9ce3d4 // sdot v20.4s, v30.16b, v28.4b[0]
-	WORD $0x4f9de3d6 // sdot v22.4s, v30.16b, v29.4b[0]
-	WORD $0x4f98e3ed // sdot v13.4s, v31.16b, v24.4b[0]
-	WORD $0x4f99e3ef // sdot v15.4s, v31.16b, v25.4b[0]
-	WORD $0x4f9ae3f1 // sdot v17.4s, v31.16b, v26.4b[0]
-	WORD $0x4f9be3f3 // sdot v19.4s, v31.16b, v27.4b[0]
-	WORD $0x4f9ce3f5 // sdot v21.4s, v31.16b, v28.4b[0]
-	WORD $0x4f9de3f7 // sdot v23.4s, v31.16b, v29.4b[0]
-	FLDPQ 96(R5), (F30, F31)
-	WORD $0x4fb8e3cc // sdot v12.4s, v30.16b, v24.4b[1]
-	WORD $0x4fb9e3ce // sdot v14.4s, v30.16b, v25.4b[1]
-	WORD $0x4fbae3d0 // sdot v16.4s, v30.16b, v26.4b[1]
-	WORD $0x4fbbe3d2 // sdot v18.4s, v30.16b, v27.4b[1]
-	WORD $0x4fbce3d4 // sdot v20.4s, v30.16b, v28.4b[1]
-	WORD $0x4fbde3d6 // sdot v22.4s, v30.16b, v29.4b[1]
-	WORD $0x4fb8e3ed // sdot v13.4s, v31.16b, v24.4b[1]
-	WORD $0x4fb9e3ef // sdot v15.4s, v31.16b, v25.4b[1]
-	WORD $0x4fbae3f1 // sdot v17.4s, v31.16b, v26.4b[1]
-	WORD $0x4fbbe3f3 // sdot v19.4s, v31.16b, v27.4b[1]
-	WORD $0x4fbce3f5 // sdot v21.4s, v31.16b, v28.4b[1]
-	WORD $0x4fbde3f7 // sdot v23.4s, v31.16b, v29.4b[1]
-	FLDPQ 128(R5), (F30, F31)
-	WORD $0x4f98ebcc // sdot v12.4s, v30.16b, v24.4b[2]
-	WORD $0x4f99ebce // sdot v14.4s, v30.16b, v25.4b[2]
-	WORD $0x4f9aebd0 // sdot v16.4s, v30.16b, v26.4b[2]
-	WORD $0x4f9bebd2 // sdot v18.4s, v30.16b, v27.4b[2]
-	WORD $0x4f9cebd4 // sdot v20.4s, v30.16b, v28.4b[2]
-	WORD $0x4f9debd6 // sdot v22.4s, v30.16b, v29.4b[2]
-	WORD $0x4f98ebed // sdot v13.4s, v31.16b, v24.4b[2]
-	WORD $0x4f99ebef // sdot v15.4s, v31.16b, v25.4b[2]
-	WORD $0x4f9aebf1 // sdot v17.4s, v31.16b, v26.4b[2]
-	WORD $0x4f9bebf3 // sdot v19.4s, v31.16b, v27.4b[2]
-	WORD $0x4f9cebf5 // sdot v21.4s, v31.16b, v28.4b[2]
-	WORD $0x4f9debf7 // sdot v23.4s, v31.16b, v29.4b[2]
-	FLDPQ 160(R5), (F30, F31)
-	WORD $0x4fb8ebcc // sdot v12.4s, v30.16b, v24.4b[3]
-	WORD $0x4fb9ebce // sdot v14.4s, v30.16b, v25.4b[3]
-	WORD $0x4fbaebd0 // sdot v16.4s, v30.16b, v26.4b[3]
-	WORD $0x4fbbebd2 // sdot v18.4s, v30.16b, v27.4b[3]
-	WORD $0x4fbcebd4 // sdot v20.4s, v30.16b, v28.4b[3]
-	WORD $0x4fbdebd6 // sdot v22.4s, v30.16b, v29.4b[3]
-	WORD $0x4fb8ebed // sdot v13.4s, v31.16b, v24.4b[3]
-	WORD $0x4fb9ebef // sdot v15.4s, v31.16b, v25.4b[3]
-	WORD $0x4fbaebf1 // sdot v17.4s, v31.16b, v26.4b[3]
-	WORD $0x4fbbebf3 // sdot v19.4s, v31.16b, v27.4b[3]
-	WORD $0x4fbcebf5 // sdot v21.4s, v31.16b, v28.4b[3]
-	WORD $0x4fbdebf7 // sdot v23.4s, v31.16b, v29.4b[3]
-	FMOVQ 16(R6), F30
-	FMOVQ 80(R6), F31
-	FMOVQ 144(R6), F24
-	FMOVQ 208(R6), F25
-	FMOVQ 272(R6), F26
-	FMOVQ 336(R6), F27
-	FLDPQ 192(R5), (F28, F29)
-	WORD $0x4f9ee38c // sdot v12.4s, v28.16b, v30.4b[0]
-	WORD $0x4f9fe38e // sdot v14.4s, v28.16b, v31.4b[0]
-	WORD $0x4f98e390 // sdot v16.4s, v28.16b, v24.4b[0]
-	WORD $0x4f99e392 // sdot v18.4s, v28.16b, v25.4b[0]
-	WORD $0x4f9ae394 // sdot v20.4s, v28.16b, v26.4b[0]
-	WORD $0x4f9be396 // sdot v22.4s, v28.16b, v27.4b[0]
-	WORD $0x4f9ee3ad // sdot v13.4s, v29.16b, v30.4b[0]
-	WORD $0x4f9fe3af // sdot v15.4s, v29.16b, v31.4b[0]
-	WORD $0x4f98e3b1 // sdot v17.4s, v29.16b, v24.4b[0]
-	WORD $0x4f99e3b3 // sdot v19.4s, v29.16b, v25.4b[0]
-	WORD $0x4f9ae3b5 // sdot v21.4s, v29.16b, v26.4b[0]
-	WORD $0x4f9be3b7 // sdot v23.4s, v29.16b, v27.4b[0]
-	FLDPQ 224(R5), (F28, F29)
-	WORD $0x4fbee38c // sdot v12.4s, v28.16b, v30.4b[1]
-	WORD $0x4fbfe38e // sdot v14.4s, v28.16b, v31.4b[1]
-	WORD $0x4fb8e390 // sdot v16.4s, v28.16b, v24.4b[1]
-	WORD $0x4fb9e392 // sdot v18.4s, v28.16b, v25.4b[1]
-	WORD $0x4fbae394 // sdot v20.4s, v28.16b, v26.4b[1]
-	WORD $0x4fbbe396 // sdot v22.4s, v28.16b, v27.4b[1]
-	WORD $0x4fbee3ad // sdot v13.4s, v29.16b, v30.4b[1]
-	WORD $0x4fbfe3af // sdot v15.4s, v29.16b, v31.4b[1]
-	WORD $0x4fb8e3b1 // sdot v17.4s, v29.16b, v24.4b[1]
-	WORD $0x4fb9e3b3 // sdot v19.4s, v29.16b, v25.4b[1]
-	WORD $0x4fbae3b5 // sdot v21.4s, v29.16b, v26.4b[1]
-	WORD $0x4fbbe3b7 // sdot v23.4s, v29.16b, v27.4b[1]
-	FLDPQ 256(R5), (F28, F29)
-	WORD $0x4f9eeb8c // sdot v12.4s, v28.16b, v30.4b[2]
-	WORD $0x4f9feb8e // sdot v14.4s, v28.16b, v31.4b[2]
-	WORD $0x4f98eb90 // sdot v16.4s, v28.16b, v24.4b[2]
-	WORD $0x4f99eb92 // sdot v18.4s, v28.16b, v25.4b[2]
-	WORD $0x4f9aeb94 // sdot v20.4s, v28.16b, v26.4b[2]
-	WORD $0x4f9beb96 // sdot v22.4s, v28.16b, v27.4b[2]
-	WORD $0x4f9eebad // sdot v13.4s, v29.16b, v30.4b[2]
-	WORD $0x4f9febaf // sdot v15.4s, v29.16b, v31.4b[2]
-	WORD $0x4f98ebb1 // sdot v17.4s, v29.16b, v24.4b[2]
-	WORD $0x4f99ebb3 // sdot v19.4s, v29.16b, v25.4b[2]
-	WORD $0x4f9aebb5 // sdot v21.4s, v29.16b, v26.4b[2]
-	WORD $0x4f9bebb7 // sdot v23.4s, v29.16b, v27.4b[2]
-	FLDPQ 288(R5), (F28, F29)
-	WORD $0x4fbeeb8c // sdot v12.4s, v28.16b, v30.4b[3]
-	WORD $0x4fbfeb8e // sdot v14.4s, v28.16b, v31.4b[3]
-	WORD $0x4fb8eb90 // sdot v16.4s, v28.16b, v24.4b[3]
-	WORD $0x4fb9eb92 // sdot v18.4s, v28.16b, v25.4b[3]
-	WORD $0x4fbaeb94 // sdot v20.4s, v28.16b, v26.4b[3]
-	WORD $0x4fbbeb96 // sdot v22.4s, v28.16b, v27.4b[3]
-	WORD $0x4fbeebad // sdot v13.4s, v29.16b, v30.4b[3]
-	WORD $0x4fbfebaf // sdot v15.4s, v29.16b, v31.4b[3]
-	WORD $0x4fb8ebb1 // sdot v17.4s, v29.16b, v24.4b[3]
-	WORD $0x4fb9ebb3 // sdot v19.4s, v29.16b, v25.4b[3]
-	WORD $0x4fbaebb5 // sdot v21.4s, v29.16b, v26.4b[3]
-	WORD $0x4fbbebb7 // sdot v23.4s, v29.16b, v27.4b[3]
-	FLDPQ 0(R5), (F28, F29)
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e3cdd8c // fmul v12.4s, v12.4s, v28.4s
-	WORD $0x6e3dddad // fmul v13.4s, v13.4s, v29.4s
-	WORD $0x6e3cddce // fmul v14.4s, v14.4s, v28.4s
-	WORD $0x6e3dddef // fmul v15.4s, v15.4s, v29.4s
-	WORD $0x6e3cde10 // fmul v16.4s, v16.4s, v28.4s
-	WORD $0x6e3dde31 // fmul v17.4s, v17.4s, v29.4s
-	WORD $0x6e3cde52 // fmul v18.4s, v18.4s, v28.4s
-	WORD $0x6e3dde73 // fmul v19.4s, v19.4s, v29.4s
-	WORD $0x6e3cde94 // fmul v20.4s, v20.4s, v28.4s
-	WORD $0x6e3ddeb5 // fmul v21.4s, v21.4s, v29.4s
-	WORD $0x6e3cded6 // fmul v22.4s, v22.4s, v28.4s
-	WORD $0x6e3ddef7 // fmul v23.4s, v23.4s, v29.4s
-	FLDPQ 32(R5), (F30, F31)
-	FMOVD 48(R6), F24
-	WORD $0x4fb853cc // fmls v12.4s, v30.4s, v24.s[1]
-	WORD $0x4fb853ed // fmls v13.4s, v31.4s, v24.s[1]
-	WORD $0x4f981180 // fmla v0.4s, v12.4s, v24.s[0]
-	WORD $0x4f9811a1 // fmla v1.4s, v13.4s, v24.s[0]
-	FMOVD 112(R6), F25
-	WORD $0x4fb953ce // fmls v14.4s, v30.4s, v25.s[1]
-	WORD $0x4fb953ef // fmls v15.4s, v31.4s, v25.s[1]
-	WORD $0x4f9911c2 // fmla v2.4s, v14.4s, v25.s[0]
-	WORD $0x4f9911e3 // fmla v3.4s, v15.4s, v25.s[0]
-	FMOVD 176(R6), F26
-	WORD $0x4fba53d0 // fmls v16.4s, v30.4s, v26.s[1]
-	WORD $0x4fba53f1 // fmls v17.4s, v31.4s, v26.s[1]
-	WORD $0x4f9a1204 // fmla v4.4s, v16.4s, v26.s[0]
-	WORD $0x4f9a1225 // fmla v5.4s, v17.4s, v26.s[0]
-	FMOVD 240(R6), F27
-	WORD $0x4fbb53d2 // fmls v18.4s, v30.4s, v27.s[1]
-	WORD $0x4fbb53f3 // fmls v19.4s, v31.4s, v27.s[1]
-	WORD $0x4f9b1246 // fmla v6.4s, v18.4s, v27.s[0]
-	WORD $0x4f9b1267 // fmla v7.4s, v19.4s, v27.s[0]
-	FMOVD 304(R6), F28
-	WORD $0x4fbc53d4 // fmls v20.4s, v30.4s, v28.s[1]
-	WORD $0x4fbc53f5 // fmls v21.4s, v31.4s, v28.s[1]
-	WORD $0x4f9c1288 // fmla v8.4s, v20.4s, v28.s[0]
-	WORD $0x4f9c12a9 // fmla v9.4s, v21.4s, v28.s[0]
-	FMOVD 368(R6), F29
-	WORD $0x4fbd53d6 // fmls v22.4s, v30.4s, v29.s[1]
-	WORD $0x4fbd53f7 // fmls v23.4s, v31.4s, v29.s[1]
-	WORD $0x4f9d12ca // fmla v10.4s, v22.4s, v29.s[0]
-	WORD $0x4f9d12eb // fmla v11.4s, v23.4s, v29.s[0]
-	ADD $640, R5
-	ADD $384, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	FSTPQ (F4, F5), 512(R0)
-	FSTPQ (F6, F7), 768(R0)
-	FSTPQ (F8, F9), 1024(R0)
-	FSTPQ (F10, F11), 1280(R0)
-	ADD $32, R0
-	ADD $320, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·directBasicQ4_Kx1(SB), NOSPLIT, $0-40
-	MOVD c+0(FP), R0
-	MOVD $4, R1
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 32(R0)
-	ADD $64, R0
-	SUB $1, R1
-	CBNZ R1, label1
-	MOVD records+8(FP), R2
-	MOVD panelStride+24(FP), R3
-	MOVD packed+16(FP), R4
-	MOVD packed+16(FP), R5
-	MOVD $0xf0f0f0f, R6
-	VDUP R6, V4.S4
-	MOVD blocks+32(FP), R6
-	SUBS $1, R6
-	BLT label3
-label2:
-	MOVD R5, R7
-	MOVD R5, R8
-	MOVD $8, R9
-label4:
-	MOVD R5, R10
-	MOVD R7, R11
-	MOVD R8, R12
-	MOVD c+0(FP), R13
-	MOVD R4, R14
-	MOVD $4, R15
-label5:
-	PRFM 640(R14), PLDL1KEEP
-	PRFM 704(R14), PLDL1KEEP
-	PRFM 768(R14), PLDL1KEEP
-	PRFM 832(R14), PLDL1KEEP
-	PRFM 896(R14), PLDL1KEEP
-	FMOVQ 32(R2), F5
-	FMOVQ 32(R2), F6
-	FLDPQ 320(R12), (F9, F10)
-	WORD $0x4e241d27 // and v7.16b, v9.16b, v4.16b
-	WORD $0x4e241d48 // and v8.16b, v10.16b, v4.16b
-	FMOVS 0(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	WORD $0x0e2bc0ec // smull v12.8h, v7.8b, v11.8b
-	WORD $0x4e2bc0ed // smull2 v13.8h, v7.16b, v11.16b
-	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
-	WORD $0x4e606985 // sadalp v5.4s, v12.8h
-	WORD $0x0e2bc10c // smull v12.8h, v8.8b, v11.8b
-	WORD $0x4e2bc10d // smull2 v13.8h, v8.16b, v11.16b
-	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
-	WORD $0x4e606986 // sadalp v6.4s, v12.8h
-	WORD $0x6f0c052e // ushr v14.16b, v9.16b, #4
-	WORD $0x6f0c054f // ushr v15.16b, v10.16b, #4
-	FMOVS 4(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
-	WORD $0x0e30c1d1 // smull v17.8h, v14.8b, v16.8b
-	WORD $0x4e30c1d2 // smull2 v18.8h, v14.16b, v16.16b
-	WORD $0x4e72be31 // addp v17.8h, v17.8h, v18.8h
-	WORD $0x4e606a25 // sadalp v5.4s, v17.8h
-	WORD $0x0e30c1f1 // smull v17.8h, v15.8b, v16.8b
-	WORD $0x4e30c1f2 // smull2 v18.8h, v15.16b, v16.16b
-	WORD $0x4e72be31 // addp v17.8h, v17.8h, v18.8h
-	WORD $0x4e606a26 // sadalp v6.4s, v17.8h
-	FLDPQ 384(R12), (F21, F22)
-	WORD $0x4e241eb3 // and v19.16b, v21.16b, v4.16b
-	WORD $0x4e241ed4 // and v20.16b, v22.16b, v4.16b
-	FMOVS 8(R2), F23
-	WORD $0x4e0406f7 // dup v23.4s, v23.s[0]
-	WORD $0x0e37c278 // smull v24.8h, v19.8b, v23.8b
-	WORD $0x4e37c279 // smull2 v25.8h, v19.16b, v23.16b
-	WORD $0x4e79bf18 // addp v24.8h, v24.8h, v25.8h
-	WORD $0x4e606b05 // sadalp v5.4s, v24.8h
-	WORD $0x0e37c298 // smull v24.8h, v20.8b, v23.8b
-	WORD $0x4e37c299 // smull2 v25.8h, v20.16b, v23.16b
-	WORD $0x4e79bf18 // addp v24.8h, v24.8h, v25.8h
-	WORD $0x4e606b06 // sadalp v6.4s, v24.8h
-	WORD $0x6f0c06ba // ushr v26.16b, v21.16b, #4
-	WORD $0x6f0c06db // ushr v27.16b, v22.16b, #4
-	FMOVS 12(R2), F28
-	WORD $0x4e04079c // dup v28.4s, v28.s[0]
-	WORD $0x0e3cc35d // smull v29.8h, v26.8b, v28.8b
-	WORD $0x4e3cc35e // smull2 v30.8h, v26.16b, v28.16b
-	WORD $0x4e7ebfbd // addp v29.8h, v29.8h, v30.8h
-	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
-	WORD $0x0e3cc37d // smull v29.8h, v27.8b, v28.8b
-	WORD $0x4e3cc37e // smull2 v30.8h, v27.16b, v28.16b
-	WORD $0x4e7ebfbd // addp v29.8h, v29.8h, v30.8h
-	WORD $0x4e606ba6 // sadalp v6.4s, v29.8h
-	FLDPQ 448(R12), (F1, F2)
-	WORD $0x4e241c3f // and v31.16b, v1.16b, v4.16b
-	WORD $0x4e241c40 // and v0.16b, v2.16b, v4.16b
-	FMOVS 16(R2), F3
-	WORD $0x4e040463 // dup v3.4s, v3.s[0]
-	WORD $0x0e23c3ec // smull v12.8h, v31.8b, v3.8b
-	WORD $0x4e23c3ed // smull2 v13.8h, v31.16b, v3.16b
-	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
-	WORD $0x4e606985 // sadalp v5.4s, v12.8h
-	WORD $0x0e23c00c // smull v12.8h, v0.8b, v3.8b
-	WORD $0x4e23c00d // smull2 v13.8h, v0.16b, v3.16b
-	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
-	WORD $0x4e606986 // sadalp v6.4s, v12.8h
-	WORD $0x6f0c042b // ushr v11.16b, v1.16b, #4
-	WORD $0x6f0c0447 // ushr v7.16b, v2.16b, #4
-	FMOVS 20(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x0e28c169 // smull v9.8h, v11.8b, v8.8b
-	WORD $0x4e28c16a // smull2 v10.8h, v11.16b, v8.16b
-	WORD $0x4e6abd29 // addp v9.8h, v9.8h, v10.8h
-	WORD $0x4e606925 // sadalp v5.4s, v9.8h
-	WORD $0x0e28c0e9 // smull v9.8h, v7.8b, v8.8b
-	WORD $0x4e28c0ea // smull2 v10.8h, v7.16b, v8.16b
-	WORD $0x4e6abd29 // addp v9.8h, v9.8h, v10.8h
-	WORD $0x4e606926 // sadalp v6.4s, v9.8h
-	FLDPQ 512(R12), (F16, F14)
-	WORD $0x4e241e11 // and v17.16b, v16.16b, v4.16b
-	WORD $0x4e241dd2 // and v18.16b, v14.16b, v4.16b
-	FMOVS 24(R2), F15
-	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
-	WORD $0x0e2fc238 // smull v24.8h, v17.8b, v15.8b
-	WORD $0x4e2fc239 // smull2 v25.8h, v17.16b, v15.16b
-	WORD $0x4e79bf18 // addp v24.8h, v24.8h, v25.8h
-	WORD $0x4e606b05 // sadalp v5.4s, v24.8h
-	WORD $0x0e2fc258 // smull v24.8h, v18.8b, v15.8b
-	WORD $0x4e2fc259 // smull2 v25.8h, v18.16b, v15.16b
-	WORD $0x4e79bf18 // addp v24.8h, v24.8h, v25.8h
-	WORD $0x4e606b06 // sadalp v6.4s, v24.8h
-	WORD $0x6f0c0617 // ushr v23.16b, v16.16b, #4
-	WORD $0x6f0c05d3 // ushr v19.16b, v14.16b, #4
-	FMOVS 28(R2), F20
-	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	WORD $0x0e34c2f5 // smull v21.8h, v23.8b, v20.8b
-	WORD $0x4e34c2f6 // smull2 v22.8h, v23.16b, v20.16b
-	WORD $0x4e76beb5 // addp v21.8h, v21.8h, v22.8h
-	WORD $0x4e606aa5 // sadalp v5.4s, v21.8h
-	WORD $0x0e34c275 // smull v21.8h, v19.8b, v20.8b
-	WORD $0x4e34c276 // smull2 v22.8h, v19.16b, v20.16b
-	WORD $0x4e76beb5 // addp v21.8h, v21.8h, v22.8h
-	WORD $0x4e606aa6 // sadalp v6.4s, v21.8h
-	FMOVQ 0(R10), F29
-	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
-	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
-	FMOVD 64(R11), F28
-	WORD $0x0f08a79c // sxtl v28.8h, v28.8b
-	WORD $0x0f10a79a // sxtl v26.4s, v28.4h
-	WORD $0x4f10a79c // sxtl2 v28.4s, v28.8h
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e3adfde // fmul v30.4s, v30.4s, v26.4s
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e3cdfbd // fmul v29.4s, v29.4s, v28.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e3edca5 // fmul v5.4s, v5.4s, v30.4s
-	WORD $0x6e3ddcc6 // fmul v6.4s, v6.4s, v29.4s
-	FMOVQ 32(R10), F27
-	WORD $0x0e217b6c // fcvtl v12.4s, v27.4h
-	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
-	FMOVD 192(R11), F13
-	WORD $0x0f08a5ad // sxtl v13.8h, v13.8b
-	WORD $0x0f10a5a3 // sxtl v3.4s, v13.4h
-	WORD $0x4f10a5ad // sxtl2 v13.4s, v13.8h
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e23dd8c // fmul v12.4s, v12.4s, v3.4s
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e2ddf7b // fmul v27.4s, v27.4s, v13.4s
-	FMOVD 48(R2), F31
-	WORD $0x4fbf5185 // fmls v5.4s, v12.4s, v31.s[1]
-	WORD $0x4fbf5366 // fmls v6.4s, v27.4s, v31.s[1]
-	FLDPQ 0(R13), (F0, F1)
-	WORD $0x4f9f10a0 // fmla v0.4s, v5.4s, v31.s[0]
-	WORD $0x4f9f10c1 // fmla v1.4s, v6.4s, v31.s[0]
-	FSTPQ (F0, F1), 0(R13)
-	FMOVQ 32(R2), F2
-	FMOVQ 32(R2), F9
-	FLDPQ 352(R12), (F11, F7)
-	WORD $0x4e241d6a // and v10.16b, v11.16b, v4.16b
-	WORD $0x4e241ce8 // and v8.16b, v7.16b, v4.16b
-	FMOVS 0(R2), F24
-	WORD $0x4e040718 // dup v24.4s, v24.s[0]
-	WORD $0x0e38c159 // smull v25.8h, v10.8b, v24.8b
-	WORD $0x4e38c14f // smull2 v15.8h, v10.16b, v24.16b
-	WORD $0x4e6fbf39 // addp v25.8h, v25.8h, v15.8h
-	WORD $0x4e606b22 // sadalp v2.4s, v25.8h
-	WORD $0x0e38c119 // smull v25.8h, v8.8b, v24.8b
-	WORD $0x4e38c10f // smull2 v15.8h, v8.16b, v24.16b
-	WORD $0x4e6fbf39 // addp v25.8h, v25.8h, v15.8h
-	WORD $0x4e606b29 // sadalp v9.4s, v25.8h
-	WORD $0x6f0c0571 // ushr v17.16b, v11.16b, #4
-	WORD $0x6f0c04f2 // ushr v18.16b, v7.16b, #4
-	FMOVS 4(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
-	WORD $0x0e30c22e // smull v14.8h, v17.8b, v16.8b
-	WORD $0x4e30c235 // smull2 v21.8h, v17.16b, v16.16b
-	WORD $0x4e75bdce // addp v14.8h, v14.8h, v21.8h
-	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
-	WORD $0x0e30c24e // smull v14.8h, v18.8b, v16.8b
-	WORD $0x4e30c255 // smull2 v21.8h, v18.16b, v16.16b
-	WORD $0x4e75bdce // addp v14.8h, v14.8h, v21.8h
-	WORD $0x4e6069c9 // sadalp v9.4s, v14.8h
-	FLDPQ 416(R12), (F23, F19)
-	WORD $0x4e241ef6 // and v22.16b, v23.16b, v4.16b
-	WORD $0x4e241e74 // and v20.16b, v19.16b, v4.16b
-	FMOVS 8(R2), F26
-	WORD $0x4e04075a // dup v26.4s, v26.s[0]
-	WORD $0x0e3ac2dc // smull v28.8h, v22.8b, v26.8b
-	WORD $0x4e3ac2de // smull2 v30.8h, v22.16b, v26.16b
-	WORD $0x4e7ebf9c // addp v28.8h, v28.8h, v30.8h
-	WORD $0x4e606b82 // sadalp v2.4s, v28.8h
-	WORD $0x0e3ac29c // smull v28.8h, v20.8b, v26.8b
-	WORD $0x4e3ac29e // smull2 v30.8h, v20.16b, v26.16b
-	WORD $0x4e7ebf9c // addp v28.8h, v28.8h, v30.8h
-	WORD $0x4e606b89 // sadalp v9.4s, v28.8h
-	WORD $0x6f0c06fd // ushr v29.16b, v23.16b, #4
-	WORD $0x6f0c0663 // ushr v3.16b, v19.16b, #4
-	FMOVS 12(R2), F13
-	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
-	WORD $0x0e2dc3a0 // smull v0.8h, v29.8b, v13.8b
-	WORD $0x4e2dc3a1 // smull2 v1.8h, v29.16b, v13.16b
-	WORD $0x4e61bc00 // addp v0.8h, v0.8h, v1.8h
-	WORD $0x4e606802 // sadalp v2.4s, v0.8h
-	WORD $0x0e2dc060 // smull v0.8h, v3.8b, v13.8b
-	WORD $0x4e2dc061 // smull2 v1.8h, v3.16b, v13.16b
-	WORD $0x4e61bc00 // addp v0.8h, v0.8h, v1.8h
-	WORD $0x4e606809 // sadalp v9.4s, v0.8h
-	FLDPQ 480(R12), (F6, F12)
-	WORD $0x4e241cdf // and v31.16b, v6.16b, v4.16b
-	WORD $0x4e241d85 // and v5.16b, v12.16b, v4.16b
-	FMOVS 16(R2), F27
-	WORD $0x4e04077b // dup v27.4s, v27.s[0]
-	WORD $0x0e3bc3f9 // smull v25.8h, v31.8b, v27.8b
-	WORD $0x4e3bc3ef // smull2 v15.8h, v31.16b, v27.16b
-	WORD $0x4e6fbf39 // addp v25.8h, v25.8h, v15.8h
-	WORD $0x4e606b22 // sadalp v2.4s, v25.8h
-	WORD $0x0e3bc0b9 // smull v25.8h, v5.8b, v27.8b
-	WORD $0x4e3bc0af // smull2 v15.8h, v5.16b, v27.16b
-	WORD $0x4e6fbf39 // addp v25.8h, v25.8h, v15.8h
-	WORD $0x4e606b29 // sadalp v9.4s, v25.8h
-	WORD $0x6f0c04d8 // ushr v24.16b, v6.16b, #4
-	WORD $0x6f0c058a // ushr v10.16b, v12.16b, #4
-	FMOVS 20(R2), F8
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x0e28c30b // smull v11.8h, v24.8b, v8.8b
-	WORD $0x4e28c307 // smull2 v7.8h, v24.16b, v8.16b
-	WORD $0x4e67bd6b // addp v11.8h, v11.8h, v7.8h
-	WORD $0x4e606962 // sadalp v2.4s, v11.8h
-	WORD $0x0e28c14b // smull v11.8h, v10.8b, v8.8b
-	WORD $0x4e28c147 // smull2 v7.8h, v10.16b, v8.16b
-	WORD $0x4e67bd6b // addp v11.8h, v11.8h, v7.8h
-	WORD $0x4e606969 // sadalp v9.4s, v11.8h
-	FLDPQ 544(R12), (F16, F17)
-	WORD $0x4e241e0e // and v14.16b, v16.16b, v4.16b
-	WORD $0x4e241e35 // and v21.16b, v17.16b, v4.16b
-	FMOVS 24(R2), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	WORD $0x0e32c1dc // smull v28.8h, v14.8b, v18.8b
-	WORD $0x4e32c1de // smull2 v30.8h, v14.16b, v18.16b
-	WORD $0x4e7ebf9c // addp v28.8h, v28.8h, v30.8h
-	WORD $0x4e606b82 // sadalp v2.4s, v28.8h
-	WORD $0x0e32c2bc // smull v28.8h, v21.8b, v18.8b
-	WORD $0x4e32c2be // smull2 v30.8h, v21.16b, v18.16b
-	WORD $0x4e7ebf9c // addp v28.8h, v28.8h, v30.8h
-	WORD $0x4e606b89 // sadalp v9.4s, v28.8h
-	WORD $0x6f0c061a // ushr v26.16b, v16.16b, #4
-	WORD $0x6f0c0636 // ushr v22.16b, v17.16b, #4
-	FMOVS 28(R2), F20
-	WORD $0x4e040694 // dup v20.4s, v20.s[0]
-	WORD $0x0e34c357 // smull v23.8h, v26.8b, v20.8b
-	WORD $0x4e34c353 // smull2 v19.8h, v26.16b, v20.16b
-	WORD $0x4e73bef7 // addp v23.8h, v23.8h, v19.8h
-	WORD $0x4e606ae2 // sadalp v2.4s, v23.8h
-	WORD $0x0e34c2d7 // smull v23.8h, v22.8b, v20.8b
-	WORD $0x4e34c2d3 // smull2 v19.8h, v22.16b, v20.16b
-	WORD $0x4e73bef7 // addp v23.8h, v23.8h, v19.8h
-	WORD $0x4e606ae9 // sadalp v9.4s, v23.8h
-	FMOVQ 16(R10), F0
-	WORD $0x0e217801 // fcvtl v1.4s, v0.4h
-	WORD $0x4e217800 // fcvtl2 v0.4s, v0.8h
-	FMOVD 72(R11), F13
-	WORD $0x0f08a5ad // sxtl v13.8h, v13.8b
-	WORD $0x0f10a5bd // sxtl v29.4s, v13.4h
-	WORD $0x4f10a5ad // sxtl2 v13.4s, v13.8h
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e3ddc21 // fmul v1.4s, v1.4s, v29.4s
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x6e2ddc00 // fmul v0.4s, v0.4s, v13.4s
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x6e21dc42 // fmul v2.4s, v2.4s, v1.4s
-	WORD $0x6e20dd29 // fmul v9.4s, v9.4s, v0.4s
-	FMOVQ 48(R10), F3
-	WORD $0x0e217879 // fcvtl v25.4s, v3.4h
-	WORD $0x4e217863 // fcvtl2 v3.4s, v3.8h
-	FMOVD 200(R11), F15
-	WORD $0x0f08a5ef // sxtl v15.8h, v15.8b
-	WORD $0x0f10a5fb // sxtl v27.4s, v15.4h
-	WORD $0x4f10a5ef // sxtl2 v15.4s, v15.8h
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e3bdf39 // fmul v25.4s, v25.4s, v27.4s
-	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
-	WORD $0x6e2fdc63 // fmul v3.4s, v3.4s, v15.4s
-	FMOVD 48(R2), F31
-	WORD $0x4fbf5322 // fmls v2.4s, v25.4s, v31.s[1]
-	WORD $0x4fbf5069 // fmls v9.4s, v3.4s, v31.s[1]
-	FLDPQ 32(R13), (F5, F6)
-	WORD $0x4f9f1045 // fmla v5.4s, v2.4s, v31.s[0]
-	WORD $0x4f9f1126 // fmla v6.4s, v9.4s, v31.s[0]
-	FSTPQ (F5, F6), 32(R13)
 	ADD R3, R10
 	ADD R3, R11
 	ADD R3, R12
@@ -18713,6 +18384,335 @@ label3:
 	CBNZ R4, label1
 	RET
 
+TEXT ·directBasicQ4_Kx1(SB), NOSPLIT, $0-40
+	MOVD c+0(FP), R0
+	MOVD $4, R1
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 32(R0)
+	ADD $64, R0
+	SUB $1, R1
+	CBNZ R1, label1
+	MOVD records+8(FP), R2
+	MOVD panelStride+24(FP), R3
+	MOVD packed+16(FP), R4
+	MOVD packed+16(FP), R5
+	MOVD $0xf0f0f0f, R6
+	VDUP R6, V4.S4
+	MOVD blocks+32(FP), R6
+	SUBS $1, R6
+	BLT label3
+label2:
+	MOVD R5, R7
+	MOVD R5, R8
+	MOVD $8, R9
+label4:
+	MOVD R5, R10
+	MOVD R7, R11
+	MOVD R8, R12
+	MOVD c+0(FP), R13
+	MOVD R4, R14
+	MOVD $4, R15
+label5:
+	PRFM 640(R14), PLDL1KEEP
+	PRFM 704(R14), PLDL1KEEP
+	PRFM 768(R14), PLDL1KEEP
+	PRFM 832(R14), PLDL1KEEP
+	PRFM 896(R14), PLDL1KEEP
+	FMOVQ 32(R2), F5
+	FMOVQ 32(R2), F6
+	FLDPQ 320(R12), (F9, F10)
+	WORD $0x4e241d27 // and v7.16b, v9.16b, v4.16b
+	WORD $0x4e241d48 // and v8.16b, v10.16b, v4.16b
+	FMOVS 0(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x0e2bc0ec // smull v12.8h, v7.8b, v11.8b
+	WORD $0x4e2bc0ed // smull2 v13.8h, v7.16b, v11.16b
+	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
+	WORD $0x4e606985 // sadalp v5.4s, v12.8h
+	WORD $0x0e2bc10c // smull v12.8h, v8.8b, v11.8b
+	WORD $0x4e2bc10d // smull2 v13.8h, v8.16b, v11.16b
+	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
+	WORD $0x4e606986 // sadalp v6.4s, v12.8h
+	WORD $0x6f0c052e // ushr v14.16b, v9.16b, #4
+	WORD $0x6f0c054f // ushr v15.16b, v10.16b, #4
+	FMOVS 4(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x0e30c1d1 // smull v17.8h, v14.8b, v16.8b
+	WORD $0x4e30c1d2 // smull2 v18.8h, v14.16b, v16.16b
+	WORD $0x4e72be31 // addp v17.8h, v17.8h, v18.8h
+	WORD $0x4e606a25 // sadalp v5.4s, v17.8h
+	WORD $0x0e30c1f1 // smull v17.8h, v15.8b, v16.8b
+	WORD $0x4e30c1f2 // smull2 v18.8h, v15.16b, v16.16b
+	WORD $0x4e72be31 // addp v17.8h, v17.8h, v18.8h
+	WORD $0x4e606a26 // sadalp v6.4s, v17.8h
+	FLDPQ 384(R12), (F21, F22)
+	WORD $0x4e241eb3 // and v19.16b, v21.16b, v4.16b
+	WORD $0x4e241ed4 // and v20.16b, v22.16b, v4.16b
+	FMOVS 8(R2), F23
+	WORD $0x4e0406f7 // dup v23.4s, v23.s[0]
+	WORD $0x0e37c278 // smull v24.8h, v19.8b, v23.8b
+	WORD $0x4e37c279 // smull2 v25.8h, v19.16b, v23.16b
+	WORD $0x4e79bf18 // addp v24.8h, v24.8h, v25.8h
+	WORD $0x4e606b05 // sadalp v5.4s, v24.8h
+	WORD $0x0e37c298 // smull v24.8h, v20.8b, v23.8b
+	WORD $0x4e37c299 // smull2 v25.8h, v20.16b, v23.16b
+	WORD $0x4e79bf18 // addp v24.8h, v24.8h, v25.8h
+	WORD $0x4e606b06 // sadalp v6.4s, v24.8h
+	WORD $0x6f0c06ba // ushr v26.16b, v21.16b, #4
+	WORD $0x6f0c06db // ushr v27.16b, v22.16b, #4
+	FMOVS 12(R2), F28
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x0e3cc35d // smull v29.8h, v26.8b, v28.8b
+	WORD $0x4e3cc35e // smull2 v30.8h, v26.16b, v28.16b
+	WORD $0x4e7ebfbd // addp v29.8h, v29.8h, v30.8h
+	WORD $0x4e606ba5 // sadalp v5.4s, v29.8h
+	WORD $0x0e3cc37d // smull v29.8h, v27.8b, v28.8b
+	WORD $0x4e3cc37e // smull2 v30.8h, v27.16b, v28.16b
+	WORD $0x4e7ebfbd // addp v29.8h, v29.8h, v30.8h
+	WORD $0x4e606ba6 // sadalp v6.4s, v29.8h
+	FLDPQ 448(R12), (F1, F2)
+	WORD $0x4e241c3f // and v31.16b, v1.16b, v4.16b
+	WORD $0x4e241c40 // and v0.16b, v2.16b, v4.16b
+	FMOVS 16(R2), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x0e23c3ec // smull v12.8h, v31.8b, v3.8b
+	WORD $0x4e23c3ed // smull2 v13.8h, v31.16b, v3.16b
+	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
+	WORD $0x4e606985 // sadalp v5.4s, v12.8h
+	WORD $0x0e23c00c // smull v12.8h, v0.8b, v3.8b
+	WORD $0x4e23c00d // smull2 v13.8h, v0.16b, v3.16b
+	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
+	WORD $0x4e606986 // sadalp v6.4s, v12.8h
+	WORD $0x6f0c042b // ushr v11.16b, v1.16b, #4
+	WORD $0x6f0c0447 // ushr v7.16b, v2.16b, #4
+	FMOVS 20(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e28c169 // smull v9.8h, v11.8b, v8.8b
+	WORD $0x4e28c16a // smull2 v10.8h, v11.16b, v8.16b
+	WORD $0x4e6abd29 // addp v9.8h, v9.8h, v10.8h
+	WORD $0x4e606925 // sadalp v5.4s, v9.8h
+	WORD $0x0e28c0e9 // smull v9.8h, v7.8b, v8.8b
+	WORD $0x4e28c0ea // smull2 v10.8h, v7.16b, v8.16b
+	WORD $0x4e6abd29 // addp v9.8h, v9.8h, v10.8h
+	WORD $0x4e606926 // sadalp v6.4s, v9.8h
+	FLDPQ 512(R12), (F16, F14)
+	WORD $0x4e241e11 // and v17.16b, v16.16b, v4.16b
+	WORD $0x4e241dd2 // and v18.16b, v14.16b, v4.16b
+	FMOVS 24(R2), F15
+	WORD $0x4e0405ef // dup v15.4s, v15.s[0]
+	WORD $0x0e2fc238 // smull v24.8h, v17.8b, v15.8b
+	WORD $0x4e2fc239 // smull2 v25.8h, v17.16b, v15.16b
+	WORD $0x4e79bf18 // addp v24.8h, v24.8h, v25.8h
+	WORD $0x4e606b05 // sadalp v5.4s, v24.8h
+	WORD $0x0e2fc258 // smull v24.8h, v18.8b, v15.8b
+	WORD $0x4e2fc259 // smull2 v25.8h, v18.16b, v15.16b
+	WORD $0x4e79bf18 // addp v24.8h, v24.8h, v25.8h
+	WORD $0x4e606b06 // sadalp v6.4s, v24.8h
+	WORD $0x6f0c0617 // ushr v23.16b, v16.16b, #4
+	WORD $0x6f0c05d3 // ushr v19.16b, v14.16b, #4
+	FMOVS 28(R2), F20
+	WORD $0x4e040694 // dup v20.4s, v20.s[0]
+	WORD $0x0e34c2f5 // smull v21.8h, v23.8b, v20.8b
+	WORD $0x4e34c2f6 // smull2 v22.8h, v23.16b, v20.16b
+	WORD $0x4e76beb5 // addp v21.8h, v21.8h, v22.8h
+	WORD $0x4e606aa5 // sadalp v5.4s, v21.8h
+	WORD $0x0e34c275 // smull v21.8h, v19.8b, v20.8b
+	WORD $0x4e34c276 // smull2 v22.8h, v19.16b, v20.16b
+	WORD $0x4e76beb5 // addp v21.8h, v21.8h, v22.8h
+	WORD $0x4e606aa6 // sadalp v6.4s, v21.8h
+	FMOVQ 0(R10), F29
+	WORD $0x0e217bbe // fcvtl v30.4s, v29.4h
+	WORD $0x4e217bbd // fcvtl2 v29.4s, v29.8h
+	FMOVD 64(R11), F28
+	WORD $0x0f08a79c // sxtl v28.8h, v28.8b
+	WORD $0x0f10a79a // sxtl v26.4s, v28.4h
+	WORD $0x4f10a79c // sxtl2 v28.4s, v28.8h
+	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
+	WORD $0x6e3adfde // fmul v30.4s, v30.4s, v26.4s
+	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
+	WORD $0x6e3cdfbd // fmul v29.4s, v29.4s, v28.4s
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e3edca5 // fmul v5.4s, v5.4s, v30.4s
+	WORD $0x6e3ddcc6 // fmul v6.4s, v6.4s, v29.4s
+	FMOVQ 32(R10), F27
+	WORD $0x0e217b6c // fcvtl v12.4s, v27.4h
+	WORD $0x4e217b7b // fcvtl2 v27.4s, v27.8h
+	FMOVD 192(R11), F13
+	WORD $0x0f08a5ad // sxtl v13.8h, v13.8b
+	WORD $0x0f10a5a3 // sxtl v3.4s, v13.4h
+	WORD $0x4f10a5ad // sxtl2 v13.4s, v13.8h
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e23dd8c // fmul v12.4s, v12.4s, v3.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e2ddf7b // fmul v27.4s, v27.4s, v13.4s
+	FMOVD 48(R2), F31
+	WORD $0x4fbf5185 // fmls v5.4s, v12.4s, v31.s[1]
+	WORD $0x4fbf5366 // fmls v6.4s, v27.4s, v31.s[1]
+	FLDPQ 0(R13), (F0, F1)
+	WORD $0x4f9f10a0 // fmla v0.4s, v5.4s, v31.s[0]
+	WORD $0x4f9f10c1 // fmla v1.4s, v6.4s, v31.s[0]
+	FSTPQ (F0, F1), 0(R13)
+	FMOVQ 32(R2), F2
+	FMOVQ 32(R2), F9
+	FLDPQ 352(R12), (F11, F7)
+	WORD $0x4e241d6a // and v10.16b, v11.16b, v4.16b
+	WORD $0x4e241ce8 // and v8.16b, v7.16b, v4.16b
+	FMOVS 0(R2), F24
+	WORD $0x4e040718 // dup v24.4s, v24.s[0]
+	WORD $0x0e38c159 // smull v25.8h, v10.8b, v24.8b
+	WORD $0x4e38c14f // smull2 v15.8h, v10.16b, v24.16b
+	WORD $0x4e6fbf39 // addp v25.8h, v25.8h, v15.8h
+	WORD $0x4e606b22 // sadalp v2.4s, v25.8h
+	WORD $0x0e38c119 // smull v25.8h, v8.8b, v24.8b
+	WORD $0x4e38c10f // smull2 v15.8h, v8.16b, v24.16b
+	WORD $0x4e6fbf39 // addp v25.8h, v25.8h, v15.8h
+	WORD $0x4e606b29 // sadalp v9.4s, v25.8h
+	WORD $0x6f0c0571 // ushr v17.16b, v11.16b, #4
+	WORD $0x6f0c04f2 // ushr v18.16b, v7.16b, #4
+	FMOVS 4(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x0e30c22e // smull v14.8h, v17.8b, v16.8b
+	WORD $0x4e30c235 // smull2 v21.8h, v17.16b, v16.16b
+	WORD $0x4e75bdce // addp v14.8h, v14.8h, v21.8h
+	WORD $0x4e6069c2 // sadalp v2.4s, v14.8h
+	WORD $0x0e30c24e // smull v14.8h, v18.8b, v16.8b
+	WORD $0x4e30c255 // smull2 v21.8h, v18.16b, v16.16b
+	WORD $0x4e75bdce // addp v14.8h, v14.8h, v21.8h
+	WORD $0x4e6069c9 // sadalp v9.4s, v14.8h
+	FLDPQ 416(R12), (F23, F19)
+	WORD $0x4e241ef6 // and v22.16b, v23.16b, v4.16b
+	WORD $0x4e241e74 // and v20.16b, v19.16b, v4.16b
+	FMOVS 8(R2), F26
+	WORD $0x4e04075a // dup v26.4s, v26.s[0]
+	WORD $0x0e3ac2dc // smull v28.8h, v22.8b, v26.8b
+	WORD $0x4e3ac2de // smull2 v30.8h, v22.16b, v26.16b
+	WORD $0x4e7ebf9c // addp v28.8h, v28.8h, v30.8h
+	WORD $0x4e606b82 // sadalp v2.4s, v28.8h
+	WORD $0x0e3ac29c // smull v28.8h, v20.8b, v26.8b
+	WORD $0x4e3ac29e // smull2 v30.8h, v20.16b, v26.16b
+	WORD $0x4e7ebf9c // addp v28.8h, v28.8h, v30.8h
+	WORD $0x4e606b89 // sadalp v9.4s, v28.8h
+	WORD $0x6f0c06fd // ushr v29.16b, v23.16b, #4
+	WORD $0x6f0c0663 // ushr v3.16b, v19.16b, #4
+	FMOVS 12(R2), F13
+	WORD $0x4e0405ad // dup v13.4s, v13.s[0]
+	WORD $0x0e2dc3a0 // smull v0.8h, v29.8b, v13.8b
+	WORD $0x4e2dc3a1 // smull2 v1.8h, v29.16b, v13.16b
+	WORD $0x4e61bc00 // addp v0.8h, v0.8h, v1.8h
+	WORD $0x4e606802 // sadalp v2.4s, v0.8h
+	WORD $0x0e2dc060 // smull v0.8h, v3.8b, v13.8b
+	WORD $0x4e2dc061 // smull2 v1.8h, v3.16b, v13.16b
+	WORD $0x4e61bc00 // addp v0.8h, v0.8h, v1.8h
+	WORD $0x4e606809 // sadalp v9.4s, v0.8h
+	FLDPQ 480(R12), (F6, F12)
+	WORD $0x4e241cdf // and v31.16b, v6.16b, v4.16b
+	WORD $0x4e241d85 // and v5.16b, v12.16b, v4.16b
+	FMOVS 16(R2), F27
+	WORD $0x4e04077b // dup v27.4s, v27.s[0]
+	WORD $0x0e3bc3f9 // smull v25.8h, v31.8b, v27.8b
+	WORD $0x4e3bc3ef // smull2 v15.8h, v31.16b, v27.16b
+	WORD $0x4e6fbf39 // addp v25.8h, v25.8h, v15.8h
+	WORD $0x4e606b22 // sadalp v2.4s, v25.8h
+	WORD $0x0e3bc0b9 // smull v25.8h, v5.8b, v27.8b
+	WORD $0x4e3bc0af // smull2 v15.8h, v5.16b, v27.16b
+	WORD $0x4e6fbf39 // addp v25.8h, v25.8h, v15.8h
+	WORD $0x4e606b29 // sadalp v9.4s, v25.8h
+	WORD $0x6f0c04d8 // ushr v24.16b, v6.16b, #4
+	WORD $0x6f0c058a // ushr v10.16b, v12.16b, #4
+	FMOVS 20(R2), F8
+	WORD $0x4e040508 // dup v8.4s, v8.s[0]
+	WORD $0x0e28c30b // smull v11.8h, v24.8b, v8.8b
+	WORD $0x4e28c307 // smull2 v7.8h, v24.16b, v8.16b
+	WORD $0x4e67bd6b // addp v11.8h, v11.8h, v7.8h
+	WORD $0x4e606962 // sadalp v2.4s, v11.8h
+	WORD $0x0e28c14b // smull v11.8h, v10.8b, v8.8b
+	WORD $0x4e28c147 // smull2 v7.8h, v10.16b, v8.16b
+	WORD $0x4e67bd6b // addp v11.8h, v11.8h, v7.8h
+	WORD $0x4e606969 // sadalp v9.4s, v11.8h
+	FLDPQ 544(R12), (F16, F17)
+	WORD $0x4e241e0e // and v14.16b, v16.16b, v4.16b
+	WORD $0x4e241e35 // and v21.16b, v17.16b, v4.16b
+	FMOVS 24(R2), F18
+	WORD $0x4e040652 // dup v18.4s, v18.s[0]
+	WORD $0x0e32c1dc // smull v28.8h, v14.8b, v18.8b
+	WORD $0x4e32c1de // smull2 v30.8h, v14.16b, v18.16b
+	WORD $0x4e7ebf9c // addp v28.8h, v28.8h, v30.8h
+	WORD $0x4e606b82 // sadalp v2.4s, v28.8h
+	WORD $0x0e32c2bc // smull v28.8h, v21.8b, v18.8b
+	WORD $0x4e32c2be // smull2 v30.8h, v21.16b, v18.16b
+	WORD $0x4e7ebf9c // addp v28.8h, v28.8h, v30.8h
+	WORD $0x4e606b89 // sadalp v9.4s, v28.8h
+	WORD $0x6f0c061a // ushr v26.16b, v16.16b, #4
+	WORD $0x6f0c0636 // ushr v22.16b, v17.16b, #4
+	FMOVS 28(R2), F20
+	WORD $0x4e040694 // dup v20.4s, v20.s[0]
+	WORD $0x0e34c357 // smull v23.8h, v26.8b, v20.8b
+	WORD $0x4e34c353 // smull2 v19.8h, v26.16b, v20.16b
+	WORD $0x4e73bef7 // addp v23.8h, v23.8h, v19.8h
+	WORD $0x4e606ae2 // sadalp v2.4s, v23.8h
+	WORD $0x0e34c2d7 // smull v23.8h, v22.8b, v20.8b
+	WORD $0x4e34c2d3 // smull2 v19.8h, v22.16b, v20.16b
+	WORD $0x4e73bef7 // addp v23.8h, v23.8h, v19.8h
+	WORD $0x4e606ae9 // sadalp v9.4s, v23.8h
+	FMOVQ 16(R10), F0
+	WORD $0x0e217801 // fcvtl v1.4s, v0.4h
+	WORD $0x4e217800 // fcvtl2 v0.4s, v0.8h
+	FMOVD 72(R11), F13
+	WORD $0x0f08a5ad // sxtl v13.8h, v13.8b
+	WORD $0x0f10a5bd // sxtl v29.4s, v13.4h
+	WORD $0x4f10a5ad // sxtl2 v13.4s, v13.8h
+	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
+	WORD $0x6e3ddc21 // fmul v1.4s, v1.4s, v29.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x6e2ddc00 // fmul v0.4s, v0.4s, v13.4s
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x6e21dc42 // fmul v2.4s, v2.4s, v1.4s
+	WORD $0x6e20dd29 // fmul v9.4s, v9.4s, v0.4s
+	FMOVQ 48(R10), F3
+	WORD $0x0e217879 // fcvtl v25.4s, v3.4h
+	WORD $0x4e217863 // fcvtl2 v3.4s, v3.8h
+	FMOVD 200(R11), F15
+	WORD $0x0f08a5ef // sxtl v15.8h, v15.8b
+	WORD $0x0f10a5fb // sxtl v27.4s, v15.4h
+	WORD $0x4f10a5ef // sxtl2 v15.4s, v15.8h
+	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
+	WORD $0x6e3bdf39 // fmul v25.4s, v25.4s, v27.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x6e2fdc63 // fmul v3.4s, v3.4s, v15.4s
+	FMOVD 48(R2), F31
+	WORD $0x4fbf5322 // fmls v2.4s, v25.4s, v31.s[1]
+	WORD $0x4fbf5069 // fmls v9.4s, v3.4s, v31.s[1]
+	FLDPQ 32(R13), (F5, F6)
+	WORD $0x4f9f1045 // fmla v5.4s, v2.4s, v31.s[0]
+	WORD $0x4f9f1126 // fmla v6.4s, v9.4s, v31.s[0]
+	FSTPQ (F5, F6), 32(R13)
+	ADD R3, R10
+	ADD R3, R11
+	ADD R3, R12
+	ADD R3, R14
+	ADD $64, R13
+	SUB $1, R15
+	CBNZ R15, label5
+	ADD $296, R4
+	ADD $384, R2
+	ADD $16, R7
+	ADD $256, R8
+	SUB $1, R9
+	CBNZ R9, label4
+	ADD $2368, R5
+	SUBS $1, R6
+	BGE label2
+label3:
+	ADD $1, R6
+	RET
+
 TEXT ·quantiseQ5_K(SB), NOSPLIT, $0-24
 	MOVD records+0(FP), R0
 	MOVD x+8(FP), R1
@@ -20865,6 +20865,675 @@ label2:
 	ADD $1, R2
 	RET
 
+TEXT ·wideRun16x1(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 16(R6), F2
+	FMOVQ 16(R6), F3
+	FMOVQ 0(R6), F4
+	FLDPQ 32(R5), (F5, F6)
+	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
+	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
+	FLDPQ 64(R5), (F7, F8)
+	WORD $0x4fa4e0e2 // sdot v2.4s, v7.16b, v4.4b[1]
+	WORD $0x4fa4e103 // sdot v3.4s, v8.16b, v4.4b[1]
+	FLDPQ 96(R5), (F9, F10)
+	WORD $0x4f84e922 // sdot v2.4s, v9.16b, v4.4b[2]
+	WORD $0x4f84e943 // sdot v3.4s, v10.16b, v4.4b[2]
+	FLDPQ 128(R5), (F11, F12)
+	WORD $0x4fa4e962 // sdot v2.4s, v11.16b, v4.4b[3]
+	WORD $0x4fa4e983 // sdot v3.4s, v12.16b, v4.4b[3]
+	FLDPQ 0(R5), (F13, F14)
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e2ddc42 // fmul v2.4s, v2.4s, v13.4s
+	WORD $0x6e2edc63 // fmul v3.4s, v3.4s, v14.4s
+	FMOVD 32(R6), F15
+	WORD $0x4f8f1040 // fmla v0.4s, v2.4s, v15.s[0]
+	WORD $0x4f8f1061 // fmla v1.4s, v3.4s, v15.s[0]
+	ADD $320, R5
+	ADD $288, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	ADD $32, R0
+	ADD $160, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideRun16x2(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 16(R6), F4
+	FMOVQ 16(R6), F5
+	FMOVQ 64(R6), F6
+	FMOVQ 64(R6), F7
+	FMOVQ 0(R6), F8
+	FMOVQ 48(R6), F9
+	FLDPQ 32(R5), (F10, F11)
+	WORD $0x4f88e144 // sdot v4.4s, v10.16b, v8.4b[0]
+	WORD $0x4f89e146 // sdot v6.4s, v10.16b, v9.4b[0]
+	WORD $0x4f88e165 // sdot v5.4s, v11.16b, v8.4b[0]
+	WORD $0x4f89e167 // sdot v7.4s, v11.16b, v9.4b[0]
+	FLDPQ 64(R5), (F12, F13)
+	WORD $0x4fa8e184 // sdot v4.4s, v12.16b, v8.4b[1]
+	WORD $0x4fa9e186 // sdot v6.4s, v12.16b, v9.4b[1]
+	WORD $0x4fa8e1a5 // sdot v5.4s, v13.16b, v8.4b[1]
+	WORD $0x4fa9e1a7 // sdot v7.4s, v13.16b, v9.4b[1]
+	FLDPQ 96(R5), (F14, F15)
+	WORD $0x4f88e9c4 // sdot v4.4s, v14.16b, v8.4b[2]
+	WORD $0x4f89e9c6 // sdot v6.4s, v14.16b, v9.4b[2]
+	WORD $0x4f88e9e5 // sdot v5.4s, v15.16b, v8.4b[2]
+	WORD $0x4f89e9e7 // sdot v7.4s, v15.16b, v9.4b[2]
+	FLDPQ 128(R5), (F16, F17)
+	WORD $0x4fa8ea04 // sdot v4.4s, v16.16b, v8.4b[3]
+	WORD $0x4fa9ea06 // sdot v6.4s, v16.16b, v9.4b[3]
+	WORD $0x4fa8ea25 // sdot v5.4s, v17.16b, v8.4b[3]
+	WORD $0x4fa9ea27 // sdot v7.4s, v17.16b, v9.4b[3]
+	FLDPQ 0(R5), (F18, F19)
+	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e32dc84 // fmul v4.4s, v4.4s, v18.4s
+	WORD $0x6e33dca5 // fmul v5.4s, v5.4s, v19.4s
+	WORD $0x6e32dcc6 // fmul v6.4s, v6.4s, v18.4s
+	WORD $0x6e33dce7 // fmul v7.4s, v7.4s, v19.4s
+	FMOVD 32(R6), F20
+	WORD $0x4f941080 // fmla v0.4s, v4.4s, v20.s[0]
+	WORD $0x4f9410a1 // fmla v1.4s, v5.4s, v20.s[0]
+	FMOVD 80(R6), F21
+	WORD $0x4f9510c2 // fmla v2.4s, v6.4s, v21.s[0]
+	WORD $0x4f9510e3 // fmla v3.4s, v7.4s, v21.s[0]
+	ADD $320, R5
+	ADD $288, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	ADD $32, R0
+	ADD $160, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideRun16x3(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 16(R6), F6
+	FMOVQ 16(R6), F7
+	FMOVQ 64(R6), F8
+	FMOVQ 64(R6), F9
+	FMOVQ 112(R6), F10
+	FMOVQ 112(R6), F11
+	FMOVQ 0(R6), F12
+	FMOVQ 48(R6), F13
+	FMOVQ 96(R6), F14
+	FLDPQ 32(R5), (F15, F16)
+	WORD $0x4f8ce1e6 // sdot v6.4s, v15.16b, v12.4b[0]
+	WORD $0x4f8de1e8 // sdot v8.4s, v15.16b, v13.4b[0]
+	WORD $0x4f8ee1ea // sdot v10.4s, v15.16b, v14.4b[0]
+	WORD $0x4f8ce207 // sdot v7.4s, v16.16b, v12.4b[0]
+	WORD $0x4f8de209 // sdot v9.4s, v16.16b, v13.4b[0]
+	WORD $0x4f8ee20b // sdot v11.4s, v16.16b, v14.4b[0]
+	FLDPQ 64(R5), (F17, F18)
+	WORD $0x4face226 // sdot v6.4s, v17.16b, v12.4b[1]
+	WORD $0x4fade228 // sdot v8.4s, v17.16b, v13.4b[1]
+	WORD $0x4faee22a // sdot v10.4s, v17.16b, v14.4b[1]
+	WORD $0x4face247 // sdot v7.4s, v18.16b, v12.4b[1]
+	WORD $0x4fade249 // sdot v9.4s, v18.16b, v13.4b[1]
+	WORD $0x4faee24b // sdot v11.4s, v18.16b, v14.4b[1]
+	FLDPQ 96(R5), (F19, F20)
+	WORD $0x4f8cea66 // sdot v6.4s, v19.16b, v12.4b[2]
+	WORD $0x4f8dea68 // sdot v8.4s, v19.16b, v13.4b[2]
+	WORD $0x4f8eea6a // sdot v10.4s, v19.16b, v14.4b[2]
+	WORD $0x4f8cea87 // sdot v7.4s, v20.16b, v12.4b[2]
+	WORD $0x4f8dea89 // sdot v9.4s, v20.16b, v13.4b[2]
+	WORD $0x4f8eea8b // sdot v11.4s, v20.16b, v14.4b[2]
+	FLDPQ 128(R5), (F21, F22)
+	WORD $0x4faceaa6 // sdot v6.4s, v21.16b, v12.4b[3]
+	WORD $0x4fadeaa8 // sdot v8.4s, v21.16b, v13.4b[3]
+	WORD $0x4faeeaaa // sdot v10.4s, v21.16b, v14.4b[3]
+	WORD $0x4faceac7 // sdot v7.4s, v22.16b, v12.4b[3]
+	WORD $0x4fadeac9 // sdot v9.4s, v22.16b, v13.4b[3]
+	WORD $0x4faeeacb // sdot v11.4s, v22.16b, v14.4b[3]
+	FLDPQ 0(R5), (F23, F24)
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x6e37dcc6 // fmul v6.4s, v6.4s, v23.4s
+	WORD $0x6e38dce7 // fmul v7.4s, v7.4s, v24.4s
+	WORD $0x6e37dd08 // fmul v8.4s, v8.4s, v23.4s
+	WORD $0x6e38dd29 // fmul v9.4s, v9.4s, v24.4s
+	WORD $0x6e37dd4a // fmul v10.4s, v10.4s, v23.4s
+	WORD $0x6e38dd6b // fmul v11.4s, v11.4s, v24.4s
+	FMOVD 32(R6), F25
+	WORD $0x4f9910c0 // fmla v0.4s, v6.4s, v25.s[0]
+	WORD $0x4f9910e1 // fmla v1.4s, v7.4s, v25.s[0]
+	FMOVD 80(R6), F26
+	WORD $0x4f9a1102 // fmla v2.4s, v8.4s, v26.s[0]
+	WORD $0x4f9a1123 // fmla v3.4s, v9.4s, v26.s[0]
+	FMOVD 128(R6), F27
+	WORD $0x4f9b1144 // fmla v4.4s, v10.4s, v27.s[0]
+	WORD $0x4f9b1165 // fmla v5.4s, v11.4s, v27.s[0]
+	ADD $320, R5
+	ADD $288, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	FSTPQ (F4, F5), 512(R0)
+	ADD $32, R0
+	ADD $160, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideRun16x4(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 16(R6), F8
+	FMOVQ 16(R6), F9
+	FMOVQ 64(R6), F10
+	FMOVQ 64(R6), F11
+	FMOVQ 112(R6), F12
+	FMOVQ 112(R6), F13
+	FMOVQ 160(R6), F14
+	FMOVQ 160(R6), F15
+	FMOVQ 0(R6), F16
+	FMOVQ 48(R6), F17
+	FMOVQ 96(R6), F18
+	FMOVQ 144(R6), F19
+	FLDPQ 32(R5), (F20, F21)
+	WORD $0x4f90e288 // sdot v8.4s, v20.16b, v16.4b[0]
+	WORD $0x4f91e28a // sdot v10.4s, v20.16b, v17.4b[0]
+	WORD $0x4f92e28c // sdot v12.4s, v20.16b, v18.4b[0]
+	WORD $0x4f93e28e // sdot v14.4s, v20.16b, v19.4b[0]
+	WORD $0x4f90e2a9 // sdot v9.4s, v21.16b, v16.4b[0]
+	WORD $0x4f91e2ab // sdot v11.4s, v21.16b, v17.4b[0]
+	WORD $0x4f92e2ad // sdot v13.4s, v21.16b, v18.4b[0]
+	WORD $0x4f93e2af // sdot v15.4s, v21.16b, v19.4b[0]
+	FLDPQ 64(R5), (F22, F23)
+	WORD $0x4fb0e2c8 // sdot v8.4s, v22.16b, v16.4b[1]
+	WORD $0x4fb1e2ca // sdot v10.4s, v22.16b, v17.4b[1]
+	WORD $0x4fb2e2cc // sdot v12.4s, v22.16b, v18.4b[1]
+	WORD $0x4fb3e2ce // sdot v14.4s, v22.16b, v19.4b[1]
+	WORD $0x4fb0e2e9 // sdot v9.4s, v23.16b, v16.4b[1]
+	WORD $0x4fb1e2eb // sdot v11.4s, v23.16b, v17.4b[1]
+	WORD $0x4fb2e2ed // sdot v13.4s, v23.16b, v18.4b[1]
+	WORD $0x4fb3e2ef // sdot v15.4s, v23.16b, v19.4b[1]
+	FLDPQ 96(R5), (F24, F25)
+	WORD $0x4f90eb08 // sdot v8.4s, v24.16b, v16.4b[2]
+	WORD $0x4f91eb0a // sdot v10.4s, v24.16b, v17.4b[2]
+	WORD $0x4f92eb0c // sdot v12.4s, v24.16b, v18.4b[2]
+	WORD $0x4f93eb0e // sdot v14.4s, v24.16b, v19.4b[2]
+	WORD $0x4f90eb29 // sdot v9.4s, v25.16b, v16.4b[2]
+	WORD $0x4f91eb2b // sdot v11.4s, v25.16b, v17.4b[2]
+	WORD $0x4f92eb2d // sdot v13.4s, v25.16b, v18.4b[2]
+	WORD $0x4f93eb2f // sdot v15.4s, v25.16b, v19.4b[2]
+	FLDPQ 128(R5), (F26, F27)
+	WORD $0x4fb0eb48 // sdot v8.4s, v26.16b, v16.4b[3]
+	WORD $0x4fb1eb4a // sdot v10.4s, v26.16b, v17.4b[3]
+	WORD $0x4fb2eb4c // sdot v12.4s, v26.16b, v18.4b[3]
+	WORD $0x4fb3eb4e // sdot v14.4s, v26.16b, v19.4b[3]
+	WORD $0x4fb0eb69 // sdot v9.4s, v27.16b, v16.4b[3]
+	WORD $0x4fb1eb6b // sdot v11.4s, v27.16b, v17.4b[3]
+	WORD $0x4fb2eb6d // sdot v13.4s, v27.16b, v18.4b[3]
+	WORD $0x4fb3eb6f // sdot v15.4s, v27.16b, v19.4b[3]
+	FLDPQ 0(R5), (F28, F29)
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x6e3cdd08 // fmul v8.4s, v8.4s, v28.4s
+	WORD $0x6e3ddd29 // fmul v9.4s, v9.4s, v29.4s
+	WORD $0x6e3cdd4a // fmul v10.4s, v10.4s, v28.4s
+	WORD $0x6e3ddd6b // fmul v11.4s, v11.4s, v29.4s
+	WORD $0x6e3cdd8c // fmul v12.4s, v12.4s, v28.4s
+	WORD $0x6e3dddad // fmul v13.4s, v13.4s, v29.4s
+	WORD $0x6e3cddce // fmul v14.4s, v14.4s, v28.4s
+	WORD $0x6e3dddef // fmul v15.4s, v15.4s, v29.4s
+	FMOVD 32(R6), F30
+	WORD $0x4f9e1100 // fmla v0.4s, v8.4s, v30.s[0]
+	WORD $0x4f9e1121 // fmla v1.4s, v9.4s, v30.s[0]
+	FMOVD 80(R6), F31
+	WORD $0x4f9f1142 // fmla v2.4s, v10.4s, v31.s[0]
+	WORD $0x4f9f1163 // fmla v3.4s, v11.4s, v31.s[0]
+	FMOVD 128(R6), F20
+	WORD $0x4f941184 // fmla v4.4s, v12.4s, v20.s[0]
+	WORD $0x4f9411a5 // fmla v5.4s, v13.4s, v20.s[0]
+	FMOVD 176(R6), F21
+	WORD $0x4f9511c6 // fmla v6.4s, v14.4s, v21.s[0]
+	WORD $0x4f9511e7 // fmla v7.4s, v15.4s, v21.s[0]
+	ADD $320, R5
+	ADD $288, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	FSTPQ (F4, F5), 512(R0)
+	FSTPQ (F6, F7), 768(R0)
+	ADD $32, R0
+	ADD $160, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideRun16x5(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 16(R6), F10
+	FMOVQ 16(R6), F11
+	FMOVQ 64(R6), F12
+	FMOVQ 64(R6), F13
+	FMOVQ 112(R6), F14
+	FMOVQ 112(R6), F15
+	FMOVQ 160(R6), F16
+	FMOVQ 160(R6), F17
+	FMOVQ 208(R6), F18
+	FMOVQ 208(R6), F19
+	FMOVQ 0(R6), F20
+	FMOVQ 48(R6), F21
+	FMOVQ 96(R6), F22
+	FMOVQ 144(R6), F23
+	FMOVQ 192(R6), F24
+	FLDPQ 32(R5), (F25, F26)
+	WORD $0x4f94e32a // sdot v10.4s, v25.16b, v20.4b[0]
+	WORD $0x4f95e32c // sdot v12.4s, v25.16b, v21.4b[0]
+	WORD $0x4f96e32e // sdot v14.4s, v25.16b, v22.4b[0]
+	WORD $0x4f97e330 // sdot v16.4s, v25.16b, v23.4b[0]
+	WORD $0x4f98e332 // sdot v18.4s, v25.16b, v24.4b[0]
+	WORD $0x4f94e34b // sdot v11.4s, v26.16b, v20.4b[0]
+	WORD $0x4f95e34d // sdot v13.4s, v26.16b, v21.4b[0]
+	WORD $0x4f96e34f // sdot v15.4s, v26.16b, v22.4b[0]
+	WORD $0x4f97e351 // sdot v17.4s, v26.16b, v23.4b[0]
+	WORD $0x4f98e353 // sdot v19.4s, v26.16b, v24.4b[0]
+	FLDPQ 64(R5), (F27, F28)
+	WORD $0x4fb4e36a // sdot v10.4s, v27.16b, v20.4b[1]
+	WORD $0x4fb5e36c // sdot v12.4s, v27.16b, v21.4b[1]
+	WORD $0x4fb6e36e // sdot v14.4s, v27.16b, v22.4b[1]
+	WORD $0x4fb7e370 // sdot v16.4s, v27.16b, v23.4b[1]
+	WORD $0x4fb8e372 // sdot v18.4s, v27.16b, v24.4b[1]
+	WORD $0x4fb4e38b // sdot v11.4s, v28.16b, v20.4b[1]
+	WORD $0x4fb5e38d // sdot v13.4s, v28.16b, v21.4b[1]
+	WORD $0x4fb6e38f // sdot v15.4s, v28.16b, v22.4b[1]
+	WORD $0x4fb7e391 // sdot v17.4s, v28.16b, v23.4b[1]
+	WORD $0x4fb8e393 // sdot v19.4s, v28.16b, v24.4b[1]
+	FLDPQ 96(R5), (F29, F30)
+	WORD $0x4f94ebaa // sdot v10.4s, v29.16b, v20.4b[2]
+	WORD $0x4f95ebac // sdot v12.4s, v29.16b, v21.4b[2]
+	WORD $0x4f96ebae // sdot v14.4s, v29.16b, v22.4b[2]
+	WORD $0x4f97ebb0 // sdot v16.4s, v29.16b, v23.4b[2]
+	WORD $0x4f98ebb2 // sdot v18.4s, v29.16b, v24.4b[2]
+	WORD $0x4f94ebcb // sdot v11.4s, v30.16b, v20.4b[2]
+	WORD $0x4f95ebcd // sdot v13.4s, v30.16b, v21.4b[2]
+	WORD $0x4f96ebcf // sdot v15.4s, v30.16b, v22.4b[2]
+	WORD $0x4f97ebd1 // sdot v17.4s, v30.16b, v23.4b[2]
+	WORD $0x4f98ebd3 // sdot v19.4s, v30.16b, v24.4b[2]
+	FLDPQ 128(R5), (F31, F25)
+	WORD $0x4fb4ebea // sdot v10.4s, v31.16b, v20.4b[3]
+	WORD $0x4fb5ebec // sdot v12.4s, v31.16b, v21.4b[3]
+	WORD $0x4fb6ebee // sdot v14.4s, v31.16b, v22.4b[3]
+	WORD $0x4fb7ebf0 // sdot v16.4s, v31.16b, v23.4b[3]
+	WORD $0x4fb8ebf2 // sdot v18.4s, v31.16b, v24.4b[3]
+	WORD $0x4fb4eb2b // sdot v11.4s, v25.16b, v20.4b[3]
+	WORD $0x4fb5eb2d // sdot v13.4s, v25.16b, v21.4b[3]
+	WORD $0x4fb6eb2f // sdot v15.4s, v25.16b, v22.4b[3]
+	WORD $0x4fb7eb31 // sdot v17.4s, v25.16b, v23.4b[3]
+	WORD $0x4fb8eb33 // sdot v19.4s, v25.16b, v24.4b[3]
+	FLDPQ 0(R5), (F26, F27)
+	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
+	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e3add4a // fmul v10.4s, v10.4s, v26.4s
+	WORD $0x6e3bdd6b // fmul v11.4s, v11.4s, v27.4s
+	WORD $0x6e3add8c // fmul v12.4s, v12.4s, v26.4s
+	WORD $0x6e3bddad // fmul v13.4s, v13.4s, v27.4s
+	WORD $0x6e3addce // fmul v14.4s, v14.4s, v26.4s
+	WORD $0x6e3bddef // fmul v15.4s, v15.4s, v27.4s
+	WORD $0x6e3ade10 // fmul v16.4s, v16.4s, v26.4s
+	WORD $0x6e3bde31 // fmul v17.4s, v17.4s, v27.4s
+	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
+	WORD $0x6e3bde73 // fmul v19.4s, v19.4s, v27.4s
+	FMOVD 32(R6), F28
+	WORD $0x4f9c1140 // fmla v0.4s, v10.4s, v28.s[0]
+	WORD $0x4f9c1161 // fmla v1.4s, v11.4s, v28.s[0]
+	FMOVD 80(R6), F29
+	WORD $0x4f9d1182 // fmla v2.4s, v12.4s, v29.s[0]
+	WORD $0x4f9d11a3 // fmla v3.4s, v13.4s, v29.s[0]
+	FMOVD 128(R6), F30
+	WORD $0x4f9e11c4 // fmla v4.4s, v14.4s, v30.s[0]
+	WORD $0x4f9e11e5 // fmla v5.4s, v15.4s, v30.s[0]
+	FMOVD 176(R6), F31
+	WORD $0x4f9f1206 // fmla v6.4s, v16.4s, v31.s[0]
+	WORD $0x4f9f1227 // fmla v7.4s, v17.4s, v31.s[0]
+	FMOVD 224(R6), F25
+	WORD $0x4f991248 // fmla v8.4s, v18.4s, v25.s[0]
+	WORD $0x4f991269 // fmla v9.4s, v19.4s, v25.s[0]
+	ADD $320, R5
+	ADD $288, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	FSTPQ (F4, F5), 512(R0)
+	FSTPQ (F6, F7), 768(R0)
+	FSTPQ (F8, F9), 1024(R0)
+	ADD $32, R0
+	ADD $160, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
+TEXT ·wideRun16x6(SB), NOSPLIT, $0-48
+	MOVD c+0(FP), R0
+	MOVD wide+16(FP), R1
+	MOVD next+32(FP), R2
+	MOVD nextStep+40(FP), R3
+	ADD $1, R3
+	LSR $1, R3
+	MOVD $2, R4
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	WORD $0x4f00e404 // movi v4.16b, #0
+	WORD $0x4f00e405 // movi v5.16b, #0
+	WORD $0x4f00e406 // movi v6.16b, #0
+	WORD $0x4f00e407 // movi v7.16b, #0
+	WORD $0x4f00e408 // movi v8.16b, #0
+	WORD $0x4f00e409 // movi v9.16b, #0
+	WORD $0x4f00e40a // movi v10.16b, #0
+	WORD $0x4f00e40b // movi v11.16b, #0
+	MOVD R1, R5
+	MOVD records+8(FP), R6
+	MOVD runs+24(FP), R7
+	SUBS $1, R7
+	BLT label3
+label2:
+	CBZ R3, label4
+	PRFM 0(R2), PLDL2KEEP
+	PRFM 64(R2), PLDL2KEEP
+	PRFM 128(R2), PLDL2KEEP
+	ADD R3, R2
+label4:
+	FMOVQ 16(R6), F12
+	FMOVQ 16(R6), F13
+	FMOVQ 64(R6), F14
+	FMOVQ 64(R6), F15
+	FMOVQ 112(R6), F16
+	FMOVQ 112(R6), F17
+	FMOVQ 160(R6), F18
+	FMOVQ 160(R6), F19
+	FMOVQ 208(R6), F20
+	FMOVQ 208(R6), F21
+	FMOVQ 256(R6), F22
+	FMOVQ 256(R6), F23
+	FMOVQ 0(R6), F24
+	FMOVQ 48(R6), F25
+	FMOVQ 96(R6), F26
+	FMOVQ 144(R6), F27
+	FMOVQ 192(R6), F28
+	FMOVQ 240(R6), F29
+	FLDPQ 32(R5), (F30, F31)
+	WORD $0x4f98e3cc // sdot v12.4s, v30.16b, v24.4b[0]
+	WORD $0x4f99e3ce // sdot v14.4s, v30.16b, v25.4b[0]
+	WORD $0x4f9ae3d0 // sdot v16.4s, v30.16b, v26.4b[0]
+	WORD $0x4f9be3d2 // sdot v18.4s, v30.16b, v27.4b[0]
+	WORD $0x4f9ce3d4 // sdot v20.4s, v30.16b, v28.4b[0]
+	WORD $0x4f9de3d6 // sdot v22.4s, v30.16b, v29.4b[0]
+	WORD $0x4f98e3ed // sdot v13.4s, v31.16b, v24.4b[0]
+	WORD $0x4f99e3ef // sdot v15.4s, v31.16b, v25.4b[0]
+	WORD $0x4f9ae3f1 // sdot v17.4s, v31.16b, v26.4b[0]
+	WORD $0x4f9be3f3 // sdot v19.4s, v31.16b, v27.4b[0]
+	WORD $0x4f9ce3f5 // sdot v21.4s, v31.16b, v28.4b[0]
+	WORD $0x4f9de3f7 // sdot v23.4s, v31.16b, v29.4b[0]
+	FLDPQ 64(R5), (F30, F31)
+	WORD $0x4fb8e3cc // sdot v12.4s, v30.16b, v24.4b[1]
+	WORD $0x4fb9e3ce // sdot v14.4s, v30.16b, v25.4b[1]
+	WORD $0x4fbae3d0 // sdot v16.4s, v30.16b, v26.4b[1]
+	WORD $0x4fbbe3d2 // sdot v18.4s, v30.16b, v27.4b[1]
+	WORD $0x4fbce3d4 // sdot v20.4s, v30.16b, v28.4b[1]
+	WORD $0x4fbde3d6 // sdot v22.4s, v30.16b, v29.4b[1]
+	WORD $0x4fb8e3ed // sdot v13.4s, v31.16b, v24.4b[1]
+	WORD $0x4fb9e3ef // sdot v15.4s, v31.16b, v25.4b[1]
+	WORD $0x4fbae3f1 // sdot v17.4s, v31.16b, v26.4b[1]
+	WORD $0x4fbbe3f3 // sdot v19.4s, v31.16b, v27.4b[1]
+	WORD $0x4fbce3f5 // sdot v21.4s, v31.16b, v28.4b[1]
+	WORD $0x4fbde3f7 // sdot v23.4s, v31.16b, v29.4b[1]
+	FLDPQ 96(R5), (F30, F31)
+	WORD $0x4f98ebcc // sdot v12.4s, v30.16b, v24.4b[2]
+	WORD $0x4f99ebce // sdot v14.4s, v30.16b, v25.4b[2]
+	WORD $0x4f9aebd0 // sdot v16.4s, v30.16b, v26.4b[2]
+	WORD $0x4f9bebd2 // sdot v18.4s, v30.16b, v27.4b[2]
+	WORD $0x4f9cebd4 // sdot v20.4s, v30.16b, v28.4b[2]
+	WORD $0x4f9debd6 // sdot v22.4s, v30.16b, v29.4b[2]
+	WORD $0x4f98ebed // sdot v13.4s, v31.16b, v24.4b[2]
+	WORD $0x4f99ebef // sdot v15.4s, v31.16b, v25.4b[2]
+	WORD $0x4f9aebf1 // sdot v17.4s, v31.16b, v26.4b[2]
+	WORD $0x4f9bebf3 // sdot v19.4s, v31.16b, v27.4b[2]
+	WORD $0x4f9cebf5 // sdot v21.4s, v31.16b, v28.4b[2]
+	WORD $0x4f9debf7 // sdot v23.4s, v31.16b, v29.4b[2]
+	FLDPQ 128(R5), (F30, F31)
+	WORD $0x4fb8ebcc // sdot v12.4s, v30.16b, v24.4b[3]
+	WORD $0x4fb9ebce // sdot v14.4s, v30.16b, v25.4b[3]
+	WORD $0x4fbaebd0 // sdot v16.4s, v30.16b, v26.4b[3]
+	WORD $0x4fbbebd2 // sdot v18.4s, v30.16b, v27.4b[3]
+	WORD $0x4fbcebd4 // sdot v20.4s, v30.16b, v28.4b[3]
+	WORD $0x4fbdebd6 // sdot v22.4s, v30.16b, v29.4b[3]
+	WORD $0x4fb8ebed // sdot v13.4s, v31.16b, v24.4b[3]
+	WORD $0x4fb9ebef // sdot v15.4s, v31.16b, v25.4b[3]
+	WORD $0x4fbaebf1 // sdot v17.4s, v31.16b, v26.4b[3]
+	WORD $0x4fbbebf3 // sdot v19.4s, v31.16b, v27.4b[3]
+	WORD $0x4fbcebf5 // sdot v21.4s, v31.16b, v28.4b[3]
+	WORD $0x4fbdebf7 // sdot v23.4s, v31.16b, v29.4b[3]
+	FLDPQ 0(R5), (F30, F31)
+	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
+	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e3edd8c // fmul v12.4s, v12.4s, v30.4s
+	WORD $0x6e3fddad // fmul v13.4s, v13.4s, v31.4s
+	WORD $0x6e3eddce // fmul v14.4s, v14.4s, v30.4s
+	WORD $0x6e3fddef // fmul v15.4s, v15.4s, v31.4s
+	WORD $0x6e3ede10 // fmul v16.4s, v16.4s, v30.4s
+	WORD $0x6e3fde31 // fmul v17.4s, v17.4s, v31.4s
+	WORD $0x6e3ede52 // fmul v18.4s, v18.4s, v30.4s
+	WORD $0x6e3fde73 // fmul v19.4s, v19.4s, v31.4s
+	WORD $0x6e3ede94 // fmul v20.4s, v20.4s, v30.4s
+	WORD $0x6e3fdeb5 // fmul v21.4s, v21.4s, v31.4s
+	WORD $0x6e3eded6 // fmul v22.4s, v22.4s, v30.4s
+	WORD $0x6e3fdef7 // fmul v23.4s, v23.4s, v31.4s
+	FMOVD 32(R6), F24
+	WORD $0x4f981180 // fmla v0.4s, v12.4s, v24.s[0]
+	WORD $0x4f9811a1 // fmla v1.4s, v13.4s, v24.s[0]
+	FMOVD 80(R6), F25
+	WORD $0x4f9911c2 // fmla v2.4s, v14.4s, v25.s[0]
+	WORD $0x4f9911e3 // fmla v3.4s, v15.4s, v25.s[0]
+	FMOVD 128(R6), F26
+	WORD $0x4f9a1204 // fmla v4.4s, v16.4s, v26.s[0]
+	WORD $0x4f9a1225 // fmla v5.4s, v17.4s, v26.s[0]
+	FMOVD 176(R6), F27
+	WORD $0x4f9b1246 // fmla v6.4s, v18.4s, v27.s[0]
+	WORD $0x4f9b1267 // fmla v7.4s, v19.4s, v27.s[0]
+	FMOVD 224(R6), F28
+	WORD $0x4f9c1288 // fmla v8.4s, v20.4s, v28.s[0]
+	WORD $0x4f9c12a9 // fmla v9.4s, v21.4s, v28.s[0]
+	FMOVD 272(R6), F29
+	WORD $0x4f9d12ca // fmla v10.4s, v22.4s, v29.s[0]
+	WORD $0x4f9d12eb // fmla v11.4s, v23.4s, v29.s[0]
+	ADD $320, R5
+	ADD $288, R6
+	SUBS $1, R7
+	BGE label2
+label3:
+	ADD $1, R7
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 256(R0)
+	FSTPQ (F4, F5), 512(R0)
+	FSTPQ (F6, F7), 768(R0)
+	FSTPQ (F8, F9), 1024(R0)
+	FSTPQ (F10, F11), 1280(R0)
+	ADD $32, R0
+	ADD $160, R1
+	SUB $1, R4
+	CBNZ R4, label1
+	RET
+
 TEXT ·directQ6_Kx1(SB), NOSPLIT, $0-40
 	MOVD c+0(FP), R0
 	MOVD $4, R1
@@ -21717,895 +22386,6 @@ label5:
 	WORD $0x4f941202 // fmla v2.4s, v16.4s, v20.s[0]
 	WORD $0x4f9412b7 // fmla v23.4s, v21.4s, v20.s[0]
 	FSTPQ (F2, F23), 800(R13)
-	ADD R3, R10
-	ADD R3, R11
-	ADD R3, R12
-	ADD R3, R14
-	ADD $64, R13
-	SUB $1, R15
-	CBNZ R15, label5
-	ADD $210, R4
-	ADD $288, R2
-	ADD $16, R7
-	ADD $192, R8
-	SUB $1, R9
-	CBNZ R9, label4
-	ADD $3360, R5
-	SUBS $1, R6
-	BGE label2
-label3:
-	ADD $1, R6
-	RET
-
-TEXT ·wideRun16x1(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 16(R6), F2
-	FMOVQ 16(R6), F3
-	FMOVQ 0(R6), F4
-	FLDPQ 32(R5), (F5, F6)
-	WORD $0x4f84e0a2 // sdot v2.4s, v5.16b, v4.4b[0]
-	WORD $0x4f84e0c3 // sdot v3.4s, v6.16b, v4.4b[0]
-	FLDPQ 64(R5), (F7, F8)
-	WORD $0x4fa4e0e2 // sdot v2.4s, v7.16b, v4.4b[1]
-	WORD $0x4fa4e103 // sdot v3.4s, v8.16b, v4.4b[1]
-	FLDPQ 96(R5), (F9, F10)
-	WORD $0x4f84e922 // sdot v2.4s, v9.16b, v4.4b[2]
-	WORD $0x4f84e943 // sdot v3.4s, v10.16b, v4.4b[2]
-	FLDPQ 128(R5), (F11, F12)
-	WORD $0x4fa4e962 // sdot v2.4s, v11.16b, v4.4b[3]
-	WORD $0x4fa4e983 // sdot v3.4s, v12.16b, v4.4b[3]
-	FLDPQ 0(R5), (F13, F14)
-	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
-	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
-	WORD $0x6e2ddc42 // fmul v2.4s, v2.4s, v13.4s
-	WORD $0x6e2edc63 // fmul v3.4s, v3.4s, v14.4s
-	FMOVD 32(R6), F15
-	WORD $0x4f8f1040 // fmla v0.4s, v2.4s, v15.s[0]
-	WORD $0x4f8f1061 // fmla v1.4s, v3.4s, v15.s[0]
-	ADD $320, R5
-	ADD $288, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	ADD $32, R0
-	ADD $160, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideRun16x2(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 16(R6), F4
-	FMOVQ 16(R6), F5
-	FMOVQ 64(R6), F6
-	FMOVQ 64(R6), F7
-	FMOVQ 0(R6), F8
-	FMOVQ 48(R6), F9
-	FLDPQ 32(R5), (F10, F11)
-	WORD $0x4f88e144 // sdot v4.4s, v10.16b, v8.4b[0]
-	WORD $0x4f89e146 // sdot v6.4s, v10.16b, v9.4b[0]
-	WORD $0x4f88e165 // sdot v5.4s, v11.16b, v8.4b[0]
-	WORD $0x4f89e167 // sdot v7.4s, v11.16b, v9.4b[0]
-	FLDPQ 64(R5), (F12, F13)
-	WORD $0x4fa8e184 // sdot v4.4s, v12.16b, v8.4b[1]
-	WORD $0x4fa9e186 // sdot v6.4s, v12.16b, v9.4b[1]
-	WORD $0x4fa8e1a5 // sdot v5.4s, v13.16b, v8.4b[1]
-	WORD $0x4fa9e1a7 // sdot v7.4s, v13.16b, v9.4b[1]
-	FLDPQ 96(R5), (F14, F15)
-	WORD $0x4f88e9c4 // sdot v4.4s, v14.16b, v8.4b[2]
-	WORD $0x4f89e9c6 // sdot v6.4s, v14.16b, v9.4b[2]
-	WORD $0x4f88e9e5 // sdot v5.4s, v15.16b, v8.4b[2]
-	WORD $0x4f89e9e7 // sdot v7.4s, v15.16b, v9.4b[2]
-	FLDPQ 128(R5), (F16, F17)
-	WORD $0x4fa8ea04 // sdot v4.4s, v16.16b, v8.4b[3]
-	WORD $0x4fa9ea06 // sdot v6.4s, v16.16b, v9.4b[3]
-	WORD $0x4fa8ea25 // sdot v5.4s, v17.16b, v8.4b[3]
-	WORD $0x4fa9ea27 // sdot v7.4s, v17.16b, v9.4b[3]
-	FLDPQ 0(R5), (F18, F19)
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e32dc84 // fmul v4.4s, v4.4s, v18.4s
-	WORD $0x6e33dca5 // fmul v5.4s, v5.4s, v19.4s
-	WORD $0x6e32dcc6 // fmul v6.4s, v6.4s, v18.4s
-	WORD $0x6e33dce7 // fmul v7.4s, v7.4s, v19.4s
-	FMOVD 32(R6), F20
-	WORD $0x4f941080 // fmla v0.4s, v4.4s, v20.s[0]
-	WORD $0x4f9410a1 // fmla v1.4s, v5.4s, v20.s[0]
-	FMOVD 80(R6), F21
-	WORD $0x4f9510c2 // fmla v2.4s, v6.4s, v21.s[0]
-	WORD $0x4f9510e3 // fmla v3.4s, v7.4s, v21.s[0]
-	ADD $320, R5
-	ADD $288, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	ADD $32, R0
-	ADD $160, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideRun16x3(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 16(R6), F6
-	FMOVQ 16(R6), F7
-	FMOVQ 64(R6), F8
-	FMOVQ 64(R6), F9
-	FMOVQ 112(R6), F10
-	FMOVQ 112(R6), F11
-	FMOVQ 0(R6), F12
-	FMOVQ 48(R6), F13
-	FMOVQ 96(R6), F14
-	FLDPQ 32(R5), (F15, F16)
-	WORD $0x4f8ce1e6 // sdot v6.4s, v15.16b, v12.4b[0]
-	WORD $0x4f8de1e8 // sdot v8.4s, v15.16b, v13.4b[0]
-	WORD $0x4f8ee1ea // sdot v10.4s, v15.16b, v14.4b[0]
-	WORD $0x4f8ce207 // sdot v7.4s, v16.16b, v12.4b[0]
-	WORD $0x4f8de209 // sdot v9.4s, v16.16b, v13.4b[0]
-	WORD $0x4f8ee20b // sdot v11.4s, v16.16b, v14.4b[0]
-	FLDPQ 64(R5), (F17, F18)
-	WORD $0x4face226 // sdot v6.4s, v17.16b, v12.4b[1]
-	WORD $0x4fade228 // sdot v8.4s, v17.16b, v13.4b[1]
-	WORD $0x4faee22a // sdot v10.4s, v17.16b, v14.4b[1]
-	WORD $0x4face247 // sdot v7.4s, v18.16b, v12.4b[1]
-	WORD $0x4fade249 // sdot v9.4s, v18.16b, v13.4b[1]
-	WORD $0x4faee24b // sdot v11.4s, v18.16b, v14.4b[1]
-	FLDPQ 96(R5), (F19, F20)
-	WORD $0x4f8cea66 // sdot v6.4s, v19.16b, v12.4b[2]
-	WORD $0x4f8dea68 // sdot v8.4s, v19.16b, v13.4b[2]
-	WORD $0x4f8eea6a // sdot v10.4s, v19.16b, v14.4b[2]
-	WORD $0x4f8cea87 // sdot v7.4s, v20.16b, v12.4b[2]
-	WORD $0x4f8dea89 // sdot v9.4s, v20.16b, v13.4b[2]
-	WORD $0x4f8eea8b // sdot v11.4s, v20.16b, v14.4b[2]
-	FLDPQ 128(R5), (F21, F22)
-	WORD $0x4faceaa6 // sdot v6.4s, v21.16b, v12.4b[3]
-	WORD $0x4fadeaa8 // sdot v8.4s, v21.16b, v13.4b[3]
-	WORD $0x4faeeaaa // sdot v10.4s, v21.16b, v14.4b[3]
-	WORD $0x4faceac7 // sdot v7.4s, v22.16b, v12.4b[3]
-	WORD $0x4fadeac9 // sdot v9.4s, v22.16b, v13.4b[3]
-	WORD $0x4faeeacb // sdot v11.4s, v22.16b, v14.4b[3]
-	FLDPQ 0(R5), (F23, F24)
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x6e37dcc6 // fmul v6.4s, v6.4s, v23.4s
-	WORD $0x6e38dce7 // fmul v7.4s, v7.4s, v24.4s
-	WORD $0x6e37dd08 // fmul v8.4s, v8.4s, v23.4s
-	WORD $0x6e38dd29 // fmul v9.4s, v9.4s, v24.4s
-	WORD $0x6e37dd4a // fmul v10.4s, v10.4s, v23.4s
-	WORD $0x6e38dd6b // fmul v11.4s, v11.4s, v24.4s
-	FMOVD 32(R6), F25
-	WORD $0x4f9910c0 // fmla v0.4s, v6.4s, v25.s[0]
-	WORD $0x4f9910e1 // fmla v1.4s, v7.4s, v25.s[0]
-	FMOVD 80(R6), F26
-	WORD $0x4f9a1102 // fmla v2.4s, v8.4s, v26.s[0]
-	WORD $0x4f9a1123 // fmla v3.4s, v9.4s, v26.s[0]
-	FMOVD 128(R6), F27
-	WORD $0x4f9b1144 // fmla v4.4s, v10.4s, v27.s[0]
-	WORD $0x4f9b1165 // fmla v5.4s, v11.4s, v27.s[0]
-	ADD $320, R5
-	ADD $288, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	FSTPQ (F4, F5), 512(R0)
-	ADD $32, R0
-	ADD $160, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideRun16x4(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 16(R6), F8
-	FMOVQ 16(R6), F9
-	FMOVQ 64(R6), F10
-	FMOVQ 64(R6), F11
-	FMOVQ 112(R6), F12
-	FMOVQ 112(R6), F13
-	FMOVQ 160(R6), F14
-	FMOVQ 160(R6), F15
-	FMOVQ 0(R6), F16
-	FMOVQ 48(R6), F17
-	FMOVQ 96(R6), F18
-	FMOVQ 144(R6), F19
-	FLDPQ 32(R5), (F20, F21)
-	WORD $0x4f90e288 // sdot v8.4s, v20.16b, v16.4b[0]
-	WORD $0x4f91e28a // sdot v10.4s, v20.16b, v17.4b[0]
-	WORD $0x4f92e28c // sdot v12.4s, v20.16b, v18.4b[0]
-	WORD $0x4f93e28e // sdot v14.4s, v20.16b, v19.4b[0]
-	WORD $0x4f90e2a9 // sdot v9.4s, v21.16b, v16.4b[0]
-	WORD $0x4f91e2ab // sdot v11.4s, v21.16b, v17.4b[0]
-	WORD $0x4f92e2ad // sdot v13.4s, v21.16b, v18.4b[0]
-	WORD $0x4f93e2af // sdot v15.4s, v21.16b, v19.4b[0]
-	FLDPQ 64(R5), (F22, F23)
-	WORD $0x4fb0e2c8 // sdot v8.4s, v22.16b, v16.4b[1]
-	WORD $0x4fb1e2ca // sdot v10.4s, v22.16b, v17.4b[1]
-	WORD $0x4fb2e2cc // sdot v12.4s, v22.16b, v18.4b[1]
-	WORD $0x4fb3e2ce // sdot v14.4s, v22.16b, v19.4b[1]
-	WORD $0x4fb0e2e9 // sdot v9.4s, v23.16b, v16.4b[1]
-	WORD $0x4fb1e2eb // sdot v11.4s, v23.16b, v17.4b[1]
-	WORD $0x4fb2e2ed // sdot v13.4s, v23.16b, v18.4b[1]
-	WORD $0x4fb3e2ef // sdot v15.4s, v23.16b, v19.4b[1]
-	FLDPQ 96(R5), (F24, F25)
-	WORD $0x4f90eb08 // sdot v8.4s, v24.16b, v16.4b[2]
-	WORD $0x4f91eb0a // sdot v10.4s, v24.16b, v17.4b[2]
-	WORD $0x4f92eb0c // sdot v12.4s, v24.16b, v18.4b[2]
-	WORD $0x4f93eb0e // sdot v14.4s, v24.16b, v19.4b[2]
-	WORD $0x4f90eb29 // sdot v9.4s, v25.16b, v16.4b[2]
-	WORD $0x4f91eb2b // sdot v11.4s, v25.16b, v17.4b[2]
-	WORD $0x4f92eb2d // sdot v13.4s, v25.16b, v18.4b[2]
-	WORD $0x4f93eb2f // sdot v15.4s, v25.16b, v19.4b[2]
-	FLDPQ 128(R5), (F26, F27)
-	WORD $0x4fb0eb48 // sdot v8.4s, v26.16b, v16.4b[3]
-	WORD $0x4fb1eb4a // sdot v10.4s, v26.16b, v17.4b[3]
-	WORD $0x4fb2eb4c // sdot v12.4s, v26.16b, v18.4b[3]
-	WORD $0x4fb3eb4e // sdot v14.4s, v26.16b, v19.4b[3]
-	WORD $0x4fb0eb69 // sdot v9.4s, v27.16b, v16.4b[3]
-	WORD $0x4fb1eb6b // sdot v11.4s, v27.16b, v17.4b[3]
-	WORD $0x4fb2eb6d // sdot v13.4s, v27.16b, v18.4b[3]
-	WORD $0x4fb3eb6f // sdot v15.4s, v27.16b, v19.4b[3]
-	FLDPQ 0(R5), (F28, F29)
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x4e21d929 // scvtf v9.4s, v9.4s
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
-	WORD $0x6e3cdd08 // fmul v8.4s, v8.4s, v28.4s
-	WORD $0x6e3ddd29 // fmul v9.4s, v9.4s, v29.4s
-	WORD $0x6e3cdd4a // fmul v10.4s, v10.4s, v28.4s
-	WORD $0x6e3ddd6b // fmul v11.4s, v11.4s, v29.4s
-	WORD $0x6e3cdd8c // fmul v12.4s, v12.4s, v28.4s
-	WORD $0x6e3dddad // fmul v13.4s, v13.4s, v29.4s
-	WORD $0x6e3cddce // fmul v14.4s, v14.4s, v28.4s
-	WORD $0x6e3dddef // fmul v15.4s, v15.4s, v29.4s
-	FMOVD 32(R6), F30
-	WORD $0x4f9e1100 // fmla v0.4s, v8.4s, v30.s[0]
-	WORD $0x4f9e1121 // fmla v1.4s, v9.4s, v30.s[0]
-	FMOVD 80(R6), F31
-	WORD $0x4f9f1142 // fmla v2.4s, v10.4s, v31.s[0]
-	WORD $0x4f9f1163 // fmla v3.4s, v11.4s, v31.s[0]
-	FMOVD 128(R6), F20
-	WORD $0x4f941184 // fmla v4.4s, v12.4s, v20.s[0]
-	WORD $0x4f9411a5 // fmla v5.4s, v13.4s, v20.s[0]
-	FMOVD 176(R6), F21
-	WORD $0x4f9511c6 // fmla v6.4s, v14.4s, v21.s[0]
-	WORD $0x4f9511e7 // fmla v7.4s, v15.4s, v21.s[0]
-	ADD $320, R5
-	ADD $288, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	FSTPQ (F4, F5), 512(R0)
-	FSTPQ (F6, F7), 768(R0)
-	ADD $32, R0
-	ADD $160, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideRun16x5(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 16(R6), F10
-	FMOVQ 16(R6), F11
-	FMOVQ 64(R6), F12
-	FMOVQ 64(R6), F13
-	FMOVQ 112(R6), F14
-	FMOVQ 112(R6), F15
-	FMOVQ 160(R6), F16
-	FMOVQ 160(R6), F17
-	FMOVQ 208(R6), F18
-	FMOVQ 208(R6), F19
-	FMOVQ 0(R6), F20
-	FMOVQ 48(R6), F21
-	FMOVQ 96(R6), F22
-	FMOVQ 144(R6), F23
-	FMOVQ 192(R6), F24
-	FLDPQ 32(R5), (F25, F26)
-	WORD $0x4f94e32a // sdot v10.4s, v25.16b, v20.4b[0]
-	WORD $0x4f95e32c // sdot v12.4s, v25.16b, v21.4b[0]
-	WORD $0x4f96e32e // sdot v14.4s, v25.16b, v22.4b[0]
-	WORD $0x4f97e330 // sdot v16.4s, v25.16b, v23.4b[0]
-	WORD $0x4f98e332 // sdot v18.4s, v25.16b, v24.4b[0]
-	WORD $0x4f94e34b // sdot v11.4s, v26.16b, v20.4b[0]
-	WORD $0x4f95e34d // sdot v13.4s, v26.16b, v21.4b[0]
-	WORD $0x4f96e34f // sdot v15.4s, v26.16b, v22.4b[0]
-	WORD $0x4f97e351 // sdot v17.4s, v26.16b, v23.4b[0]
-	WORD $0x4f98e353 // sdot v19.4s, v26.16b, v24.4b[0]
-	FLDPQ 64(R5), (F27, F28)
-	WORD $0x4fb4e36a // sdot v10.4s, v27.16b, v20.4b[1]
-	WORD $0x4fb5e36c // sdot v12.4s, v27.16b, v21.4b[1]
-	WORD $0x4fb6e36e // sdot v14.4s, v27.16b, v22.4b[1]
-	WORD $0x4fb7e370 // sdot v16.4s, v27.16b, v23.4b[1]
-	WORD $0x4fb8e372 // sdot v18.4s, v27.16b, v24.4b[1]
-	WORD $0x4fb4e38b // sdot v11.4s, v28.16b, v20.4b[1]
-	WORD $0x4fb5e38d // sdot v13.4s, v28.16b, v21.4b[1]
-	WORD $0x4fb6e38f // sdot v15.4s, v28.16b, v22.4b[1]
-	WORD $0x4fb7e391 // sdot v17.4s, v28.16b, v23.4b[1]
-	WORD $0x4fb8e393 // sdot v19.4s, v28.16b, v24.4b[1]
-	FLDPQ 96(R5), (F29, F30)
-	WORD $0x4f94ebaa // sdot v10.4s, v29.16b, v20.4b[2]
-	WORD $0x4f95ebac // sdot v12.4s, v29.16b, v21.4b[2]
-	WORD $0x4f96ebae // sdot v14.4s, v29.16b, v22.4b[2]
-	WORD $0x4f97ebb0 // sdot v16.4s, v29.16b, v23.4b[2]
-	WORD $0x4f98ebb2 // sdot v18.4s, v29.16b, v24.4b[2]
-	WORD $0x4f94ebcb // sdot v11.4s, v30.16b, v20.4b[2]
-	WORD $0x4f95ebcd // sdot v13.4s, v30.16b, v21.4b[2]
-	WORD $0x4f96ebcf // sdot v15.4s, v30.16b, v22.4b[2]
-	WORD $0x4f97ebd1 // sdot v17.4s, v30.16b, v23.4b[2]
-	WORD $0x4f98ebd3 // sdot v19.4s, v30.16b, v24.4b[2]
-	FLDPQ 128(R5), (F31, F25)
-	WORD $0x4fb4ebea // sdot v10.4s, v31.16b, v20.4b[3]
-	WORD $0x4fb5ebec // sdot v12.4s, v31.16b, v21.4b[3]
-	WORD $0x4fb6ebee // sdot v14.4s, v31.16b, v22.4b[3]
-	WORD $0x4fb7ebf0 // sdot v16.4s, v31.16b, v23.4b[3]
-	WORD $0x4fb8ebf2 // sdot v18.4s, v31.16b, v24.4b[3]
-	WORD $0x4fb4eb2b // sdot v11.4s, v25.16b, v20.4b[3]
-	WORD $0x4fb5eb2d // sdot v13.4s, v25.16b, v21.4b[3]
-	WORD $0x4fb6eb2f // sdot v15.4s, v25.16b, v22.4b[3]
-	WORD $0x4fb7eb31 // sdot v17.4s, v25.16b, v23.4b[3]
-	WORD $0x4fb8eb33 // sdot v19.4s, v25.16b, v24.4b[3]
-	FLDPQ 0(R5), (F26, F27)
-	WORD $0x4e21d94a // scvtf v10.4s, v10.4s
-	WORD $0x4e21d96b // scvtf v11.4s, v11.4s
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e3add4a // fmul v10.4s, v10.4s, v26.4s
-	WORD $0x6e3bdd6b // fmul v11.4s, v11.4s, v27.4s
-	WORD $0x6e3add8c // fmul v12.4s, v12.4s, v26.4s
-	WORD $0x6e3bddad // fmul v13.4s, v13.4s, v27.4s
-	WORD $0x6e3addce // fmul v14.4s, v14.4s, v26.4s
-	WORD $0x6e3bddef // fmul v15.4s, v15.4s, v27.4s
-	WORD $0x6e3ade10 // fmul v16.4s, v16.4s, v26.4s
-	WORD $0x6e3bde31 // fmul v17.4s, v17.4s, v27.4s
-	WORD $0x6e3ade52 // fmul v18.4s, v18.4s, v26.4s
-	WORD $0x6e3bde73 // fmul v19.4s, v19.4s, v27.4s
-	FMOVD 32(R6), F28
-	WORD $0x4f9c1140 // fmla v0.4s, v10.4s, v28.s[0]
-	WORD $0x4f9c1161 // fmla v1.4s, v11.4s, v28.s[0]
-	FMOVD 80(R6), F29
-	WORD $0x4f9d1182 // fmla v2.4s, v12.4s, v29.s[0]
-	WORD $0x4f9d11a3 // fmla v3.4s, v13.4s, v29.s[0]
-	FMOVD 128(R6), F30
-	WORD $0x4f9e11c4 // fmla v4.4s, v14.4s, v30.s[0]
-	WORD $0x4f9e11e5 // fmla v5.4s, v15.4s, v30.s[0]
-	FMOVD 176(R6), F31
-	WORD $0x4f9f1206 // fmla v6.4s, v16.4s, v31.s[0]
-	WORD $0x4f9f1227 // fmla v7.4s, v17.4s, v31.s[0]
-	FMOVD 224(R6), F25
-	WORD $0x4f991248 // fmla v8.4s, v18.4s, v25.s[0]
-	WORD $0x4f991269 // fmla v9.4s, v19.4s, v25.s[0]
-	ADD $320, R5
-	ADD $288, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	FSTPQ (F4, F5), 512(R0)
-	FSTPQ (F6, F7), 768(R0)
-	FSTPQ (F8, F9), 1024(R0)
-	ADD $32, R0
-	ADD $160, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·wideRun16x6(SB), NOSPLIT, $0-48
-	MOVD c+0(FP), R0
-	MOVD wide+16(FP), R1
-	MOVD next+32(FP), R2
-	MOVD nextStep+40(FP), R3
-	ADD $1, R3
-	LSR $1, R3
-	MOVD $2, R4
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	WORD $0x4f00e406 // movi v6.16b, #0
-	WORD $0x4f00e407 // movi v7.16b, #0
-	WORD $0x4f00e408 // movi v8.16b, #0
-	WORD $0x4f00e409 // movi v9.16b, #0
-	WORD $0x4f00e40a // movi v10.16b, #0
-	WORD $0x4f00e40b // movi v11.16b, #0
-	MOVD R1, R5
-	MOVD records+8(FP), R6
-	MOVD runs+24(FP), R7
-	SUBS $1, R7
-	BLT label3
-label2:
-	CBZ R3, label4
-	PRFM 0(R2), PLDL2KEEP
-	PRFM 64(R2), PLDL2KEEP
-	PRFM 128(R2), PLDL2KEEP
-	ADD R3, R2
-label4:
-	FMOVQ 16(R6), F12
-	FMOVQ 16(R6), F13
-	FMOVQ 64(R6), F14
-	FMOVQ 64(R6), F15
-	FMOVQ 112(R6), F16
-	FMOVQ 112(R6), F17
-	FMOVQ 160(R6), F18
-	FMOVQ 160(R6), F19
-	FMOVQ 208(R6), F20
-	FMOVQ 208(R6), F21
-	FMOVQ 256(R6), F22
-	FMOVQ 256(R6), F23
-	FMOVQ 0(R6), F24
-	FMOVQ 48(R6), F25
-	FMOVQ 96(R6), F26
-	FMOVQ 144(R6), F27
-	FMOVQ 192(R6), F28
-	FMOVQ 240(R6), F29
-	FLDPQ 32(R5), (F30, F31)
-	WORD $0x4f98e3cc // sdot v12.4s, v30.16b, v24.4b[0]
-	WORD $0x4f99e3ce // sdot v14.4s, v30.16b, v25.4b[0]
-	WORD $0x4f9ae3d0 // sdot v16.4s, v30.16b, v26.4b[0]
-	WORD $0x4f9be3d2 // sdot v18.4s, v30.16b, v27.4b[0]
-	WORD $0x4f9ce3d4 // sdot v20.4s, v30.16b, v28.4b[0]
-	WORD $0x4f9de3d6 // sdot v22.4s, v30.16b, v29.4b[0]
-	WORD $0x4f98e3ed // sdot v13.4s, v31.16b, v24.4b[0]
-	WORD $0x4f99e3ef // sdot v15.4s, v31.16b, v25.4b[0]
-	WORD $0x4f9ae3f1 // sdot v17.4s, v31.16b, v26.4b[0]
-	WORD $0x4f9be3f3 // sdot v19.4s, v31.16b, v27.4b[0]
-	WORD $0x4f9ce3f5 // sdot v21.4s, v31.16b, v28.4b[0]
-	WORD $0x4f9de3f7 // sdot v23.4s, v31.16b, v29.4b[0]
-	FLDPQ 64(R5), (F30, F31)
-	WORD $0x4fb8e3cc // sdot v12.4s, v30.16b, v24.4b[1]
-	WORD $0x4fb9e3ce // sdot v14.4s, v30.16b, v25.4b[1]
-	WORD $0x4fbae3d0 // sdot v16.4s, v30.16b, v26.4b[1]
-	WORD $0x4fbbe3d2 // sdot v18.4s, v30.16b, v27.4b[1]
-	WORD $0x4fbce3d4 // sdot v20.4s, v30.16b, v28.4b[1]
-	WORD $0x4fbde3d6 // sdot v22.4s, v30.16b, v29.4b[1]
-	WORD $0x4fb8e3ed // sdot v13.4s, v31.16b, v24.4b[1]
-	WORD $0x4fb9e3ef // sdot v15.4s, v31.16b, v25.4b[1]
-	WORD $0x4fbae3f1 // sdot v17.4s, v31.16b, v26.4b[1]
-	WORD $0x4fbbe3f3 // sdot v19.4s, v31.16b, v27.4b[1]
-	WORD $0x4fbce3f5 // sdot v21.4s, v31.16b, v28.4b[1]
-	WORD $0x4fbde3f7 // sdot v23.4s, v31.16b, v29.4b[1]
-	FLDPQ 96(R5), (F30, F31)
-	WORD $0x4f98ebcc // sdot v12.4s, v30.16b, v24.4b[2]
-	WORD $0x4f99ebce // sdot v14.4s, v30.16b, v25.4b[2]
-	WORD $0x4f9aebd0 // sdot v16.4s, v30.16b, v26.4b[2]
-	WORD $0x4f9bebd2 // sdot v18.4s, v30.16b, v27.4b[2]
-	WORD $0x4f9cebd4 // sdot v20.4s, v30.16b, v28.4b[2]
-	WORD $0x4f9debd6 // sdot v22.4s, v30.16b, v29.4b[2]
-	WORD $0x4f98ebed // sdot v13.4s, v31.16b, v24.4b[2]
-	WORD $0x4f99ebef // sdot v15.4s, v31.16b, v25.4b[2]
-	WORD $0x4f9aebf1 // sdot v17.4s, v31.16b, v26.4b[2]
-	WORD $0x4f9bebf3 // sdot v19.4s, v31.16b, v27.4b[2]
-	WORD $0x4f9cebf5 // sdot v21.4s, v31.16b, v28.4b[2]
-	WORD $0x4f9debf7 // sdot v23.4s, v31.16b, v29.4b[2]
-	FLDPQ 128(R5), (F30, F31)
-	WORD $0x4fb8ebcc // sdot v12.4s, v30.16b, v24.4b[3]
-	WORD $0x4fb9ebce // sdot v14.4s, v30.16b, v25.4b[3]
-	WORD $0x4fbaebd0 // sdot v16.4s, v30.16b, v26.4b[3]
-	WORD $0x4fbbebd2 // sdot v18.4s, v30.16b, v27.4b[3]
-	WORD $0x4fbcebd4 // sdot v20.4s, v30.16b, v28.4b[3]
-	WORD $0x4fbdebd6 // sdot v22.4s, v30.16b, v29.4b[3]
-	WORD $0x4fb8ebed // sdot v13.4s, v31.16b, v24.4b[3]
-	WORD $0x4fb9ebef // sdot v15.4s, v31.16b, v25.4b[3]
-	WORD $0x4fbaebf1 // sdot v17.4s, v31.16b, v26.4b[3]
-	WORD $0x4fbbebf3 // sdot v19.4s, v31.16b, v27.4b[3]
-	WORD $0x4fbcebf5 // sdot v21.4s, v31.16b, v28.4b[3]
-	WORD $0x4fbdebf7 // sdot v23.4s, v31.16b, v29.4b[3]
-	FLDPQ 0(R5), (F30, F31)
-	WORD $0x4e21d98c // scvtf v12.4s, v12.4s
-	WORD $0x4e21d9ad // scvtf v13.4s, v13.4s
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e3edd8c // fmul v12.4s, v12.4s, v30.4s
-	WORD $0x6e3fddad // fmul v13.4s, v13.4s, v31.4s
-	WORD $0x6e3eddce // fmul v14.4s, v14.4s, v30.4s
-	WORD $0x6e3fddef // fmul v15.4s, v15.4s, v31.4s
-	WORD $0x6e3ede10 // fmul v16.4s, v16.4s, v30.4s
-	WORD $0x6e3fde31 // fmul v17.4s, v17.4s, v31.4s
-	WORD $0x6e3ede52 // fmul v18.4s, v18.4s, v30.4s
-	WORD $0x6e3fde73 // fmul v19.4s, v19.4s, v31.4s
-	WORD $0x6e3ede94 // fmul v20.4s, v20.4s, v30.4s
-	WORD $0x6e3fdeb5 // fmul v21.4s, v21.4s, v31.4s
-	WORD $0x6e3eded6 // fmul v22.4s, v22.4s, v30.4s
-	WORD $0x6e3fdef7 // fmul v23.4s, v23.4s, v31.4s
-	FMOVD 32(R6), F24
-	WORD $0x4f981180 // fmla v0.4s, v12.4s, v24.s[0]
-	WORD $0x4f9811a1 // fmla v1.4s, v13.4s, v24.s[0]
-	FMOVD 80(R6), F25
-	WORD $0x4f9911c2 // fmla v2.4s, v14.4s, v25.s[0]
-	WORD $0x4f9911e3 // fmla v3.4s, v15.4s, v25.s[0]
-	FMOVD 128(R6), F26
-	WORD $0x4f9a1204 // fmla v4.4s, v16.4s, v26.s[0]
-	WORD $0x4f9a1225 // fmla v5.4s, v17.4s, v26.s[0]
-	FMOVD 176(R6), F27
-	WORD $0x4f9b1246 // fmla v6.4s, v18.4s, v27.s[0]
-	WORD $0x4f9b1267 // fmla v7.4s, v19.4s, v27.s[0]
-	FMOVD 224(R6), F28
-	WORD $0x4f9c1288 // fmla v8.4s, v20.4s, v28.s[0]
-	WORD $0x4f9c12a9 // fmla v9.4s, v21.4s, v28.s[0]
-	FMOVD 272(R6), F29
-	WORD $0x4f9d12ca // fmla v10.4s, v22.4s, v29.s[0]
-	WORD $0x4f9d12eb // fmla v11.4s, v23.4s, v29.s[0]
-	ADD $320, R5
-	ADD $288, R6
-	SUBS $1, R7
-	BGE label2
-label3:
-	ADD $1, R7
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 256(R0)
-	FSTPQ (F4, F5), 512(R0)
-	FSTPQ (F6, F7), 768(R0)
-	FSTPQ (F8, F9), 1024(R0)
-	FSTPQ (F10, F11), 1280(R0)
-	ADD $32, R0
-	ADD $160, R1
-	SUB $1, R4
-	CBNZ R4, label1
-	RET
-
-TEXT ·directBasicQ6_Kx1(SB), NOSPLIT, $0-40
-	MOVD c+0(FP), R0
-	MOVD $4, R1
-label1:
-	WORD $0x4f00e400 // movi v0.16b, #0
-	WORD $0x4f00e401 // movi v1.16b, #0
-	WORD $0x4f00e402 // movi v2.16b, #0
-	WORD $0x4f00e403 // movi v3.16b, #0
-	FSTPQ (F0, F1), 0(R0)
-	FSTPQ (F2, F3), 32(R0)
-	ADD $64, R0
-	SUB $1, R1
-	CBNZ R1, label1
-	MOVD records+8(FP), R2
-	MOVD panelStride+24(FP), R3
-	MOVD packed+16(FP), R4
-	MOVD packed+16(FP), R5
-	MOVD $0x3f3f3f3f, R6
-	VDUP R6, V4.S4
-	MOVD blocks+32(FP), R6
-	SUBS $1, R6
-	BLT label3
-label2:
-	MOVD R5, R7
-	MOVD R5, R8
-	MOVD $16, R9
-label4:
-	MOVD R5, R10
-	MOVD R7, R11
-	MOVD R8, R12
-	MOVD c+0(FP), R13
-	MOVD R4, R14
-	MOVD $4, R15
-label5:
-	PRFM 640(R14), PLDL1KEEP
-	PRFM 704(R14), PLDL1KEEP
-	PRFM 768(R14), PLDL1KEEP
-	PRFM 832(R14), PLDL1KEEP
-	FMOVQ 16(R2), F5
-	FMOVQ 16(R2), F6
-	FLDPQ 288(R12), (F9, F10)
-	WORD $0x4e241d27 // and v7.16b, v9.16b, v4.16b
-	WORD $0x4e241d48 // and v8.16b, v10.16b, v4.16b
-	FMOVS 0(R2), F11
-	WORD $0x4e04056b // dup v11.4s, v11.s[0]
-	WORD $0x0e2bc0ec // smull v12.8h, v7.8b, v11.8b
-	WORD $0x4e2bc0ed // smull2 v13.8h, v7.16b, v11.16b
-	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
-	WORD $0x4e606985 // sadalp v5.4s, v12.8h
-	WORD $0x0e2bc10c // smull v12.8h, v8.8b, v11.8b
-	WORD $0x4e2bc10d // smull2 v13.8h, v8.16b, v11.16b
-	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
-	WORD $0x4e606986 // sadalp v6.4s, v12.8h
-	FLDPQ 352(R12), (F16, F17)
-	WORD $0x4e241e0e // and v14.16b, v16.16b, v4.16b
-	WORD $0x4e241e2f // and v15.16b, v17.16b, v4.16b
-	FMOVS 4(R2), F18
-	WORD $0x4e040652 // dup v18.4s, v18.s[0]
-	WORD $0x0e32c1d3 // smull v19.8h, v14.8b, v18.8b
-	WORD $0x4e32c1d4 // smull2 v20.8h, v14.16b, v18.16b
-	WORD $0x4e74be73 // addp v19.8h, v19.8h, v20.8h
-	WORD $0x4e606a65 // sadalp v5.4s, v19.8h
-	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
-	WORD $0x4e32c1f4 // smull2 v20.8h, v15.16b, v18.16b
-	WORD $0x4e74be73 // addp v19.8h, v19.8h, v20.8h
-	WORD $0x4e606a66 // sadalp v6.4s, v19.8h
-	FLDPQ 416(R12), (F23, F24)
-	WORD $0x4e241ef5 // and v21.16b, v23.16b, v4.16b
-	WORD $0x4e241f16 // and v22.16b, v24.16b, v4.16b
-	FMOVS 8(R2), F25
-	WORD $0x4e040739 // dup v25.4s, v25.s[0]
-	WORD $0x0e39c2ba // smull v26.8h, v21.8b, v25.8b
-	WORD $0x4e39c2bb // smull2 v27.8h, v21.16b, v25.16b
-	WORD $0x4e7bbf5a // addp v26.8h, v26.8h, v27.8h
-	WORD $0x4e606b45 // sadalp v5.4s, v26.8h
-	WORD $0x0e39c2da // smull v26.8h, v22.8b, v25.8b
-	WORD $0x4e39c2db // smull2 v27.8h, v22.16b, v25.16b
-	WORD $0x4e7bbf5a // addp v26.8h, v26.8h, v27.8h
-	WORD $0x4e606b46 // sadalp v6.4s, v26.8h
-	WORD $0x6f0a053c // ushr v28.16b, v9.16b, #6
-	WORD $0x6f0a061e // ushr v30.16b, v16.16b, #6
-	WORD $0x6f0a57dc // sli v28.16b, v30.16b, #2
-	WORD $0x6f0a06ff // ushr v31.16b, v23.16b, #6
-	WORD $0x6f0c57fc // sli v28.16b, v31.16b, #4
-	WORD $0x6f0a055d // ushr v29.16b, v10.16b, #6
-	WORD $0x6f0a0620 // ushr v0.16b, v17.16b, #6
-	WORD $0x6f0a541d // sli v29.16b, v0.16b, #2
-	WORD $0x6f0a0701 // ushr v1.16b, v24.16b, #6
-	WORD $0x6f0c543d // sli v29.16b, v1.16b, #4
-	FMOVS 12(R2), F2
-	WORD $0x4e040442 // dup v2.4s, v2.s[0]
-	WORD $0x0e22c383 // smull v3.8h, v28.8b, v2.8b
-	WORD $0x4e22c38c // smull2 v12.8h, v28.16b, v2.16b
-	WORD $0x4e6cbc63 // addp v3.8h, v3.8h, v12.8h
-	WORD $0x4e606865 // sadalp v5.4s, v3.8h
-	WORD $0x0e22c3a3 // smull v3.8h, v29.8b, v2.8b
-	WORD $0x4e22c3ac // smull2 v12.8h, v29.16b, v2.16b
-	WORD $0x4e6cbc63 // addp v3.8h, v3.8h, v12.8h
-	WORD $0x4e606866 // sadalp v6.4s, v3.8h
-	FMOVQ 0(R10), F13
-	WORD $0x0e2179ab // fcvtl v11.4s, v13.4h
-	WORD $0x4e2179ad // fcvtl2 v13.4s, v13.8h
-	FMOVD 32(R11), F7
-	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
-	WORD $0x0f10a4e8 // sxtl v8.4s, v7.4h
-	WORD $0x4f10a4e7 // sxtl2 v7.4s, v7.8h
-	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
-	WORD $0x6e28dd6b // fmul v11.4s, v11.4s, v8.4s
-	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
-	WORD $0x6e27ddad // fmul v13.4s, v13.4s, v7.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
-	WORD $0x6e2bdca5 // fmul v5.4s, v5.4s, v11.4s
-	WORD $0x6e2ddcc6 // fmul v6.4s, v6.4s, v13.4s
-	FMOVD 32(R2), F19
-	FLDPQ 0(R13), (F20, F18)
-	WORD $0x4f9310b4 // fmla v20.4s, v5.4s, v19.s[0]
-	WORD $0x4f9310d2 // fmla v18.4s, v6.4s, v19.s[0]
-	FSTPQ (F20, F18), 0(R13)
-	FMOVQ 16(R2), F14
-	FMOVQ 16(R2), F15
-	FLDPQ 320(R12), (F25, F21)
-	WORD $0x4e241f3a // and v26.16b, v25.16b, v4.16b
-	WORD $0x4e241ebb // and v27.16b, v21.16b, v4.16b
-	FMOVS 0(R2), F22
-	WORD $0x4e0406d6 // dup v22.4s, v22.s[0]
-	WORD $0x0e36c35e // smull v30.8h, v26.8b, v22.8b
-	WORD $0x4e36c35f // smull2 v31.8h, v26.16b, v22.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bce // sadalp v14.4s, v30.8h
-	WORD $0x0e36c37e // smull v30.8h, v27.8b, v22.8b
-	WORD $0x4e36c37f // smull2 v31.8h, v27.16b, v22.16b
-	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
-	WORD $0x4e606bcf // sadalp v15.4s, v30.8h
-	FLDPQ 384(R12), (F9, F10)
-	WORD $0x4e241d20 // and v0.16b, v9.16b, v4.16b
-	WORD $0x4e241d41 // and v1.16b, v10.16b, v4.16b
-	FMOVS 4(R2), F16
-	WORD $0x4e040610 // dup v16.4s, v16.s[0]
-	WORD $0x0e30c011 // smull v17.8h, v0.8b, v16.8b
-	WORD $0x4e30c017 // smull2 v23.8h, v0.16b, v16.16b
-	WORD $0x4e77be31 // addp v17.8h, v17.8h, v23.8h
-	WORD $0x4e606a2e // sadalp v14.4s, v17.8h
-	WORD $0x0e30c031 // smull v17.8h, v1.8b, v16.8b
-	WORD $0x4e30c037 // smull2 v23.8h, v1.16b, v16.16b
-	WORD $0x4e77be31 // addp v17.8h, v17.8h, v23.8h
-	WORD $0x4e606a2f // sadalp v15.4s, v17.8h
-	FLDPQ 448(R12), (F12, F2)
-	WORD $0x4e241d98 // and v24.16b, v12.16b, v4.16b
-	WORD $0x4e241c43 // and v3.16b, v2.16b, v4.16b
-	FMOVS 8(R2), F28
-	WORD $0x4e04079c // dup v28.4s, v28.s[0]
-	WORD $0x0e3cc31d // smull v29.8h, v24.8b, v28.8b
-	WORD $0x4e3cc308 // smull2 v8.8h, v24.16b, v28.16b
-	WORD $0x4e68bfbd // addp v29.8h, v29.8h, v8.8h
-	WORD $0x4e606bae // sadalp v14.4s, v29.8h
-	WORD $0x0e3cc07d // smull v29.8h, v3.8b, v28.8b
-	WORD $0x4e3cc068 // smull2 v8.8h, v3.16b, v28.16b
-	WORD $0x4e68bfbd // addp v29.8h, v29.8h, v8.8h
-	WORD $0x4e606baf // sadalp v15.4s, v29.8h
-	WORD $0x6f0a0727 // ushr v7.16b, v25.16b, #6
-	WORD $0x6f0a052d // ushr v13.16b, v9.16b, #6
-	WORD $0x6f0a55a7 // sli v7.16b, v13.16b, #2
-	WORD $0x6f0a0594 // ushr v20.16b, v12.16b, #6
-	WORD $0x6f0c5687 // sli v7.16b, v20.16b, #4
-	WORD $0x6f0a06ab // ushr v11.16b, v21.16b, #6
-	WORD $0x6f0a0552 // ushr v18.16b, v10.16b, #6
-	WORD $0x6f0a564b // sli v11.16b, v18.16b, #2
-	WORD $0x6f0a0453 // ushr v19.16b, v2.16b, #6
-	WORD $0x6f0c566b // sli v11.16b, v19.16b, #4
-	FMOVS 12(R2), F5
-	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
-	WORD $0x0e25c0e6 // smull v6.8h, v7.8b, v5.8b
-	WORD $0x4e25c0fe // smull2 v30.8h, v7.16b, v5.16b
-	WORD $0x4e7ebcc6 // addp v6.8h, v6.8h, v30.8h
-	WORD $0x4e6068ce // sadalp v14.4s, v6.8h
-	WORD $0x0e25c166 // smull v6.8h, v11.8b, v5.8b
-	WORD $0x4e25c17e // smull2 v30.8h, v11.16b, v5.16b
-	WORD $0x4e7ebcc6 // addp v6.8h, v6.8h, v30.8h
-	WORD $0x4e6068cf // sadalp v15.4s, v6.8h
-	FMOVQ 16(R10), F31
-	WORD $0x0e217bf6 // fcvtl v22.4s, v31.4h
-	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
-	FMOVD 40(R11), F26
-	WORD $0x0f08a75a // sxtl v26.8h, v26.8b
-	WORD $0x0f10a75b // sxtl v27.4s, v26.4h
-	WORD $0x4f10a75a // sxtl2 v26.4s, v26.8h
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e3bded6 // fmul v22.4s, v22.4s, v27.4s
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e3adfff // fmul v31.4s, v31.4s, v26.4s
-	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
-	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
-	WORD $0x6e36ddce // fmul v14.4s, v14.4s, v22.4s
-	WORD $0x6e3fddef // fmul v15.4s, v15.4s, v31.4s
-	FMOVD 32(R2), F17
-	FLDPQ 32(R13), (F23, F16)
-	WORD $0x4f9111d7 // fmla v23.4s, v14.4s, v17.s[0]
-	WORD $0x4f9111f0 // fmla v16.4s, v15.4s, v17.s[0]
-	FSTPQ (F23, F16), 32(R13)
 	ADD R3, R10
 	ADD R3, R11
 	ADD R3, R12
@@ -23944,6 +23724,226 @@ label3:
 	ADD $160, R1
 	SUB $1, R4
 	CBNZ R4, label1
+	RET
+
+TEXT ·directBasicQ6_Kx1(SB), NOSPLIT, $0-40
+	MOVD c+0(FP), R0
+	MOVD $4, R1
+label1:
+	WORD $0x4f00e400 // movi v0.16b, #0
+	WORD $0x4f00e401 // movi v1.16b, #0
+	WORD $0x4f00e402 // movi v2.16b, #0
+	WORD $0x4f00e403 // movi v3.16b, #0
+	FSTPQ (F0, F1), 0(R0)
+	FSTPQ (F2, F3), 32(R0)
+	ADD $64, R0
+	SUB $1, R1
+	CBNZ R1, label1
+	MOVD records+8(FP), R2
+	MOVD panelStride+24(FP), R3
+	MOVD packed+16(FP), R4
+	MOVD packed+16(FP), R5
+	MOVD $0x3f3f3f3f, R6
+	VDUP R6, V4.S4
+	MOVD blocks+32(FP), R6
+	SUBS $1, R6
+	BLT label3
+label2:
+	MOVD R5, R7
+	MOVD R5, R8
+	MOVD $16, R9
+label4:
+	MOVD R5, R10
+	MOVD R7, R11
+	MOVD R8, R12
+	MOVD c+0(FP), R13
+	MOVD R4, R14
+	MOVD $4, R15
+label5:
+	PRFM 640(R14), PLDL1KEEP
+	PRFM 704(R14), PLDL1KEEP
+	PRFM 768(R14), PLDL1KEEP
+	PRFM 832(R14), PLDL1KEEP
+	FMOVQ 16(R2), F5
+	FMOVQ 16(R2), F6
+	FLDPQ 288(R12), (F9, F10)
+	WORD $0x4e241d27 // and v7.16b, v9.16b, v4.16b
+	WORD $0x4e241d48 // and v8.16b, v10.16b, v4.16b
+	FMOVS 0(R2), F11
+	WORD $0x4e04056b // dup v11.4s, v11.s[0]
+	WORD $0x0e2bc0ec // smull v12.8h, v7.8b, v11.8b
+	WORD $0x4e2bc0ed // smull2 v13.8h, v7.16b, v11.16b
+	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
+	WORD $0x4e606985 // sadalp v5.4s, v12.8h
+	WORD $0x0e2bc10c // smull v12.8h, v8.8b, v11.8b
+	WORD $0x4e2bc10d // smull2 v13.8h, v8.16b, v11.16b
+	WORD $0x4e6dbd8c // addp v12.8h, v12.8h, v13.8h
+	WORD $0x4e606986 // sadalp v6.4s, v12.8h
+	FLDPQ 352(R12), (F16, F17)
+	WORD $0x4e241e0e // and v14.16b, v16.16b, v4.16b
+	WORD $0x4e241e2f // and v15.16b, v17.16b, v4.16b
+	FMOVS 4(R2), F18
+	WORD $0x4e040652 // dup v18.4s, v18.s[0]
+	WORD $0x0e32c1d3 // smull v19.8h, v14.8b, v18.8b
+	WORD $0x4e32c1d4 // smull2 v20.8h, v14.16b, v18.16b
+	WORD $0x4e74be73 // addp v19.8h, v19.8h, v20.8h
+	WORD $0x4e606a65 // sadalp v5.4s, v19.8h
+	WORD $0x0e32c1f3 // smull v19.8h, v15.8b, v18.8b
+	WORD $0x4e32c1f4 // smull2 v20.8h, v15.16b, v18.16b
+	WORD $0x4e74be73 // addp v19.8h, v19.8h, v20.8h
+	WORD $0x4e606a66 // sadalp v6.4s, v19.8h
+	FLDPQ 416(R12), (F23, F24)
+	WORD $0x4e241ef5 // and v21.16b, v23.16b, v4.16b
+	WORD $0x4e241f16 // and v22.16b, v24.16b, v4.16b
+	FMOVS 8(R2), F25
+	WORD $0x4e040739 // dup v25.4s, v25.s[0]
+	WORD $0x0e39c2ba // smull v26.8h, v21.8b, v25.8b
+	WORD $0x4e39c2bb // smull2 v27.8h, v21.16b, v25.16b
+	WORD $0x4e7bbf5a // addp v26.8h, v26.8h, v27.8h
+	WORD $0x4e606b45 // sadalp v5.4s, v26.8h
+	WORD $0x0e39c2da // smull v26.8h, v22.8b, v25.8b
+	WORD $0x4e39c2db // smull2 v27.8h, v22.16b, v25.16b
+	WORD $0x4e7bbf5a // addp v26.8h, v26.8h, v27.8h
+	WORD $0x4e606b46 // sadalp v6.4s, v26.8h
+	WORD $0x6f0a053c // ushr v28.16b, v9.16b, #6
+	WORD $0x6f0a061e // ushr v30.16b, v16.16b, #6
+	WORD $0x6f0a57dc // sli v28.16b, v30.16b, #2
+	WORD $0x6f0a06ff // ushr v31.16b, v23.16b, #6
+	WORD $0x6f0c57fc // sli v28.16b, v31.16b, #4
+	WORD $0x6f0a055d // ushr v29.16b, v10.16b, #6
+	WORD $0x6f0a0620 // ushr v0.16b, v17.16b, #6
+	WORD $0x6f0a541d // sli v29.16b, v0.16b, #2
+	WORD $0x6f0a0701 // ushr v1.16b, v24.16b, #6
+	WORD $0x6f0c543d // sli v29.16b, v1.16b, #4
+	FMOVS 12(R2), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x0e22c383 // smull v3.8h, v28.8b, v2.8b
+	WORD $0x4e22c38c // smull2 v12.8h, v28.16b, v2.16b
+	WORD $0x4e6cbc63 // addp v3.8h, v3.8h, v12.8h
+	WORD $0x4e606865 // sadalp v5.4s, v3.8h
+	WORD $0x0e22c3a3 // smull v3.8h, v29.8b, v2.8b
+	WORD $0x4e22c3ac // smull2 v12.8h, v29.16b, v2.16b
+	WORD $0x4e6cbc63 // addp v3.8h, v3.8h, v12.8h
+	WORD $0x4e606866 // sadalp v6.4s, v3.8h
+	FMOVQ 0(R10), F13
+	WORD $0x0e2179ab // fcvtl v11.4s, v13.4h
+	WORD $0x4e2179ad // fcvtl2 v13.4s, v13.8h
+	FMOVD 32(R11), F7
+	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
+	WORD $0x0f10a4e8 // sxtl v8.4s, v7.4h
+	WORD $0x4f10a4e7 // sxtl2 v7.4s, v7.8h
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x6e28dd6b // fmul v11.4s, v11.4s, v8.4s
+	WORD $0x4e21d8e7 // scvtf v7.4s, v7.4s
+	WORD $0x6e27ddad // fmul v13.4s, v13.4s, v7.4s
+	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
+	WORD $0x4e21d8c6 // scvtf v6.4s, v6.4s
+	WORD $0x6e2bdca5 // fmul v5.4s, v5.4s, v11.4s
+	WORD $0x6e2ddcc6 // fmul v6.4s, v6.4s, v13.4s
+	FMOVD 32(R2), F19
+	FLDPQ 0(R13), (F20, F18)
+	WORD $0x4f9310b4 // fmla v20.4s, v5.4s, v19.s[0]
+	WORD $0x4f9310d2 // fmla v18.4s, v6.4s, v19.s[0]
+	FSTPQ (F20, F18), 0(R13)
+	FMOVQ 16(R2), F14
+	FMOVQ 16(R2), F15
+	FLDPQ 320(R12), (F25, F21)
+	WORD $0x4e241f3a // and v26.16b, v25.16b, v4.16b
+	WORD $0x4e241ebb // and v27.16b, v21.16b, v4.16b
+	FMOVS 0(R2), F22
+	WORD $0x4e0406d6 // dup v22.4s, v22.s[0]
+	WORD $0x0e36c35e // smull v30.8h, v26.8b, v22.8b
+	WORD $0x4e36c35f // smull2 v31.8h, v26.16b, v22.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bce // sadalp v14.4s, v30.8h
+	WORD $0x0e36c37e // smull v30.8h, v27.8b, v22.8b
+	WORD $0x4e36c37f // smull2 v31.8h, v27.16b, v22.16b
+	WORD $0x4e7fbfde // addp v30.8h, v30.8h, v31.8h
+	WORD $0x4e606bcf // sadalp v15.4s, v30.8h
+	FLDPQ 384(R12), (F9, F10)
+	WORD $0x4e241d20 // and v0.16b, v9.16b, v4.16b
+	WORD $0x4e241d41 // and v1.16b, v10.16b, v4.16b
+	FMOVS 4(R2), F16
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x0e30c011 // smull v17.8h, v0.8b, v16.8b
+	WORD $0x4e30c017 // smull2 v23.8h, v0.16b, v16.16b
+	WORD $0x4e77be31 // addp v17.8h, v17.8h, v23.8h
+	WORD $0x4e606a2e // sadalp v14.4s, v17.8h
+	WORD $0x0e30c031 // smull v17.8h, v1.8b, v16.8b
+	WORD $0x4e30c037 // smull2 v23.8h, v1.16b, v16.16b
+	WORD $0x4e77be31 // addp v17.8h, v17.8h, v23.8h
+	WORD $0x4e606a2f // sadalp v15.4s, v17.8h
+	FLDPQ 448(R12), (F12, F2)
+	WORD $0x4e241d98 // and v24.16b, v12.16b, v4.16b
+	WORD $0x4e241c43 // and v3.16b, v2.16b, v4.16b
+	FMOVS 8(R2), F28
+	WORD $0x4e04079c // dup v28.4s, v28.s[0]
+	WORD $0x0e3cc31d // smull v29.8h, v24.8b, v28.8b
+	WORD $0x4e3cc308 // smull2 v8.8h, v24.16b, v28.16b
+	WORD $0x4e68bfbd // addp v29.8h, v29.8h, v8.8h
+	WORD $0x4e606bae // sadalp v14.4s, v29.8h
+	WORD $0x0e3cc07d // smull v29.8h, v3.8b, v28.8b
+	WORD $0x4e3cc068 // smull2 v8.8h, v3.16b, v28.16b
+	WORD $0x4e68bfbd // addp v29.8h, v29.8h, v8.8h
+	WORD $0x4e606baf // sadalp v15.4s, v29.8h
+	WORD $0x6f0a0727 // ushr v7.16b, v25.16b, #6
+	WORD $0x6f0a052d // ushr v13.16b, v9.16b, #6
+	WORD $0x6f0a55a7 // sli v7.16b, v13.16b, #2
+	WORD $0x6f0a0594 // ushr v20.16b, v12.16b, #6
+	WORD $0x6f0c5687 // sli v7.16b, v20.16b, #4
+	WORD $0x6f0a06ab // ushr v11.16b, v21.16b, #6
+	WORD $0x6f0a0552 // ushr v18.16b, v10.16b, #6
+	WORD $0x6f0a564b // sli v11.16b, v18.16b, #2
+	WORD $0x6f0a0453 // ushr v19.16b, v2.16b, #6
+	WORD $0x6f0c566b // sli v11.16b, v19.16b, #4
+	FMOVS 12(R2), F5
+	WORD $0x4e0404a5 // dup v5.4s, v5.s[0]
+	WORD $0x0e25c0e6 // smull v6.8h, v7.8b, v5.8b
+	WORD $0x4e25c0fe // smull2 v30.8h, v7.16b, v5.16b
+	WORD $0x4e7ebcc6 // addp v6.8h, v6.8h, v30.8h
+	WORD $0x4e6068ce // sadalp v14.4s, v6.8h
+	WORD $0x0e25c166 // smull v6.8h, v11.8b, v5.8b
+	WORD $0x4e25c17e // smull2 v30.8h, v11.16b, v5.16b
+	WORD $0x4e7ebcc6 // addp v6.8h, v6.8h, v30.8h
+	WORD $0x4e6068cf // sadalp v15.4s, v6.8h
+	FMOVQ 16(R10), F31
+	WORD $0x0e217bf6 // fcvtl v22.4s, v31.4h
+	WORD $0x4e217bff // fcvtl2 v31.4s, v31.8h
+	FMOVD 40(R11), F26
+	WORD $0x0f08a75a // sxtl v26.8h, v26.8b
+	WORD $0x0f10a75b // sxtl v27.4s, v26.4h
+	WORD $0x4f10a75a // sxtl2 v26.4s, v26.8h
+	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
+	WORD $0x6e3bded6 // fmul v22.4s, v22.4s, v27.4s
+	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
+	WORD $0x6e3adfff // fmul v31.4s, v31.4s, v26.4s
+	WORD $0x4e21d9ce // scvtf v14.4s, v14.4s
+	WORD $0x4e21d9ef // scvtf v15.4s, v15.4s
+	WORD $0x6e36ddce // fmul v14.4s, v14.4s, v22.4s
+	WORD $0x6e3fddef // fmul v15.4s, v15.4s, v31.4s
+	FMOVD 32(R2), F17
+	FLDPQ 32(R13), (F23, F16)
+	WORD $0x4f9111d7 // fmla v23.4s, v14.4s, v17.s[0]
+	WORD $0x4f9111f0 // fmla v16.4s, v15.4s, v17.s[0]
+	FSTPQ (F23, F16), 32(R13)
+	ADD R3, R10
+	ADD R3, R11
+	ADD R3, R12
+	ADD R3, R14
+	ADD $64, R13
+	SUB $1, R15
+	CBNZ R15, label5
+	ADD $210, R4
+	ADD $288, R2
+	ADD $16, R7
+	ADD $192, R8
+	SUB $1, R9
+	CBNZ R9, label4
+	ADD $3360, R5
+	SUBS $1, R6
+	BGE label2
+label3:
+	ADD $1, R6
 	RET
 
 TEXT ·addNEON(SB), NOSPLIT, $0-48

@@ -6,100 +6,88 @@ package cpu
 func productBF16x1(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func productF16x1(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
-
-//go:noescape
-func productF32x1(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
-
-//go:noescape
-func weigh1x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
-
-//go:noescape
-func weigh1x4(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
-
-//go:noescape
 func productBF16x2(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
-
-//go:noescape
-func productF16x2(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
-
-//go:noescape
-func productF32x2(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
-
-//go:noescape
-func weigh2x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
-
-//go:noescape
-func weigh2x2(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
 
 //go:noescape
 func productBF16x3(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func productF16x3(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
-
-//go:noescape
-func productF32x3(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
-
-//go:noescape
-func weigh3x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
-
-//go:noescape
-func weigh3x2(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
-
-//go:noescape
 func productBF16x4(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
-
-//go:noescape
-func productF16x4(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
-
-//go:noescape
-func productF32x4(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
-
-//go:noescape
-func weigh4x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
 
 //go:noescape
 func productBF16x5(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
-func productF16x5(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
-
-//go:noescape
-func productF32x5(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
-
-//go:noescape
-func weigh5x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
-
-//go:noescape
 func productBF16x6(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
+
+//go:noescape
+func productF16x1(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
+
+//go:noescape
+func productF16x2(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
+
+//go:noescape
+func productF16x3(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
+
+//go:noescape
+func productF16x4(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
+
+//go:noescape
+func productF16x5(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
 func productF16x6(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
+func productF32x1(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
+
+//go:noescape
+func productF32x2(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
+
+//go:noescape
+func productF32x3(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
+
+//go:noescape
+func productF32x4(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
+
+//go:noescape
+func productF32x5(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
+
+//go:noescape
 func productF32x6(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)
 
 //go:noescape
+func weigh1x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
+
+//go:noescape
+func weigh2x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
+
+//go:noescape
+func weigh3x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
+
+//go:noescape
+func weigh4x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
+
+//go:noescape
+func weigh5x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
+
+//go:noescape
 func weigh6x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
+
+//go:noescape
+func weigh1x4(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
+
+//go:noescape
+func weigh2x2(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
+
+//go:noescape
+func weigh3x2(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)
 
 //go:noescape
 func quantiseQ8_0(records *byte, x *float32, runs int)
 
 //go:noescape
 func widenQ8_0(wide, packed *byte, blocks int)
-
-//go:noescape
-func directQ8_0x1(c *float32, records, packed *byte, panelStride, blocks int)
-
-//go:noescape
-func directQ8_0x2(c *float32, records, packed *byte, panelStride, blocks int)
-
-//go:noescape
-func directQ8_0x3(c *float32, records, packed *byte, panelStride, blocks int)
-
-//go:noescape
-func directQ8_0x4(c *float32, records, packed *byte, panelStride, blocks int)
 
 //go:noescape
 func wideRun32x1(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
@@ -120,7 +108,16 @@ func wideRun32x5(c *float32, records, wide *byte, runs int, next *byte, nextStep
 func wideRun32x6(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
 
 //go:noescape
-func directBasicQ8_0x1(c *float32, records, packed *byte, panelStride, blocks int)
+func directQ8_0x1(c *float32, records, packed *byte, panelStride, blocks int)
+
+//go:noescape
+func directQ8_0x2(c *float32, records, packed *byte, panelStride, blocks int)
+
+//go:noescape
+func directQ8_0x3(c *float32, records, packed *byte, panelStride, blocks int)
+
+//go:noescape
+func directQ8_0x4(c *float32, records, packed *byte, panelStride, blocks int)
 
 //go:noescape
 func wideBasicRun32x1(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
@@ -139,6 +136,9 @@ func wideBasicRun32x5(c *float32, records, wide *byte, runs int, next *byte, nex
 
 //go:noescape
 func wideBasicRun32x6(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func directBasicQ8_0x1(c *float32, records, packed *byte, panelStride, blocks int)
 
 //go:noescape
 func quantiseQ4_0(records *byte, x *float32, runs int)
@@ -189,18 +189,6 @@ func quantiseQ4_K(records *byte, x *float32, runs int)
 func widenQ4_K(wide, packed *byte, blocks int)
 
 //go:noescape
-func directQ4_Kx1(c *float32, records, packed *byte, panelStride, blocks int)
-
-//go:noescape
-func directQ4_Kx2(c *float32, records, packed *byte, panelStride, blocks int)
-
-//go:noescape
-func directQ4_Kx3(c *float32, records, packed *byte, panelStride, blocks int)
-
-//go:noescape
-func directQ4_Kx4(c *float32, records, packed *byte, panelStride, blocks int)
-
-//go:noescape
 func wideMins32x1(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
 
 //go:noescape
@@ -219,7 +207,16 @@ func wideMins32x5(c *float32, records, wide *byte, runs int, next *byte, nextSte
 func wideMins32x6(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
 
 //go:noescape
-func directBasicQ4_Kx1(c *float32, records, packed *byte, panelStride, blocks int)
+func directQ4_Kx1(c *float32, records, packed *byte, panelStride, blocks int)
+
+//go:noescape
+func directQ4_Kx2(c *float32, records, packed *byte, panelStride, blocks int)
+
+//go:noescape
+func directQ4_Kx3(c *float32, records, packed *byte, panelStride, blocks int)
+
+//go:noescape
+func directQ4_Kx4(c *float32, records, packed *byte, panelStride, blocks int)
 
 //go:noescape
 func wideBasicMins32x1(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
@@ -238,6 +235,9 @@ func wideBasicMins32x5(c *float32, records, wide *byte, runs int, next *byte, ne
 
 //go:noescape
 func wideBasicMins32x6(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func directBasicQ4_Kx1(c *float32, records, packed *byte, panelStride, blocks int)
 
 //go:noescape
 func quantiseQ5_K(records *byte, x *float32, runs int)
@@ -267,18 +267,6 @@ func quantiseQ6_K(records *byte, x *float32, runs int)
 func widenQ6_K(wide, packed *byte, blocks int)
 
 //go:noescape
-func directQ6_Kx1(c *float32, records, packed *byte, panelStride, blocks int)
-
-//go:noescape
-func directQ6_Kx2(c *float32, records, packed *byte, panelStride, blocks int)
-
-//go:noescape
-func directQ6_Kx3(c *float32, records, packed *byte, panelStride, blocks int)
-
-//go:noescape
-func directQ6_Kx4(c *float32, records, packed *byte, panelStride, blocks int)
-
-//go:noescape
 func wideRun16x1(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
 
 //go:noescape
@@ -297,7 +285,16 @@ func wideRun16x5(c *float32, records, wide *byte, runs int, next *byte, nextStep
 func wideRun16x6(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
 
 //go:noescape
-func directBasicQ6_Kx1(c *float32, records, packed *byte, panelStride, blocks int)
+func directQ6_Kx1(c *float32, records, packed *byte, panelStride, blocks int)
+
+//go:noescape
+func directQ6_Kx2(c *float32, records, packed *byte, panelStride, blocks int)
+
+//go:noescape
+func directQ6_Kx3(c *float32, records, packed *byte, panelStride, blocks int)
+
+//go:noescape
+func directQ6_Kx4(c *float32, records, packed *byte, panelStride, blocks int)
 
 //go:noescape
 func wideBasicRun16x1(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
@@ -316,6 +313,9 @@ func wideBasicRun16x5(c *float32, records, wide *byte, runs int, next *byte, nex
 
 //go:noescape
 func wideBasicRun16x6(c *float32, records, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func directBasicQ6_Kx1(c *float32, records, packed *byte, panelStride, blocks int)
 
 //go:noescape
 func addNEON(dst, x []float32)

@@ -11,7 +11,7 @@ import (
 // without vector instructions, integers would be no faster.
 func integerGo(dtype kernels.DType) integerKernels {
 	l := panel.Of(dtype)
-	k := integerKernels{recordBytes: 4 * l.Run, wideBytes: 4 * l.Run * panelColumns}
+	k := integerKernels{recordBytes: 4 * l.Run, wideBytes: 4 * l.Run * panelColumns, widePanels: 1}
 	record := func(records *byte, run, row int) []float32 {
 		return unsafe.Slice((*float32)(unsafe.Add(unsafe.Pointer(records), (run*tileRows+row)*k.recordBytes)), l.Run)
 	}

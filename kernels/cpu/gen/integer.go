@@ -8,6 +8,7 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 
 	"github.com/stoic-llm/stoic/kernels"
+	"github.com/stoic-llm/stoic/kernels/cpu/gen/table"
 	"github.com/stoic-llm/stoic/kernels/cpu/panel"
 )
 
@@ -65,15 +66,12 @@ func newScheme(t kernels.DType) *scheme {
 	return s
 }
 
-func integerProducts() {
-	for t := kernels.Q8_0; t < kernels.DTypes; t++ {
-		s := newScheme(t)
-		s.quantise()
-		s.widen()
-		for rows := 1; rows <= maxRows; rows++ {
-			if s.wide(rows); rows <= directRows {
-				s.direct(rows)
-			}
+func integerProducts(t *table.Tiles) {
+	for dtype := kernels.Q8_0; dtype < kernels.DTypes; dtype++ {
+		s := newScheme(dtype)
+		t.Integer[dtype] = table.Integer{
+			RecordBytes: s.recordBytes, WideBytes: s.wideBytes, WidePanels: 1, Quantise: s.quantise(), Widen: s.widen(),
+			Direct: table.ByHeight(directRows, s.direct), Wide: table.ByHeight(maxRows, s.wide),
 		}
 	}
 }
@@ -282,8 +280,8 @@ func (s *scheme) prefetchRun(request func(line int)) {
 	}
 }
 
-func (s *scheme) direct(rows int) {
-	function(fmt.Sprintf("direct%sx%d", s.name, rows), "func(c *float32, records, packed *byte, panelStride, blocks int)")
+func (s *scheme) direct(rows int) string {
+	name := function(fmt.Sprintf("direct%sx%d", s.name, rows), "func(c *float32, records, packed *byte, panelStride, blocks int)")
 	c, sums := clearSums(rows, directPanels)
 	records, stride, ahead, offset, left := argument("records"), argument("panelStride"), argument("packed"), GP64(), GP64()
 	s.eachPackedRun256(func(p packedRun) {
@@ -305,11 +303,12 @@ func (s *scheme) direct(rows int) {
 		ADDQ(U32(maxRows*s.recordBytes), records)
 	})
 	done()
+	return name
 }
 
 // widen emits the unpacking of a panel.
-func (s *scheme) widen() {
-	function("widen"+s.name, "func(wide, packed *byte, blocks int)")
+func (s *scheme) widen() string {
+	name := function("widen"+s.name, "func(wide, packed *byte, blocks int)")
 	wide := Mem{Base: argument("wide")}
 	s.eachPackedRun256(func(p packedRun) {
 		for half := range 2 {
@@ -325,10 +324,11 @@ func (s *scheme) widen() {
 		ADDQ(U32(s.wideBytes), wide.Base)
 	})
 	done()
+	return name
 }
 
-func (s *scheme) wide(rows int) {
-	function(fmt.Sprintf("wide%sx%d", s.name, rows), "func(c *float32, records, wide *byte, runs int, next *byte, nextStep int)")
+func (s *scheme) wide(rows int) string {
+	name := function(fmt.Sprintf("wide%sx%d", s.name, rows), "func(c *float32, records, wide *byte, runs int, next *byte, nextStep int)")
 	_, sums := clearSums(rows, 1)
 	records, wide, next, nextStep := argument("records"), argument("wide"), argument("next"), argument("nextStep")
 	countDown("run", argument("runs"), 1, func(int) {
@@ -342,4 +342,5 @@ func (s *scheme) wide(rows int) {
 		ADDQ(U32(maxRows*s.recordBytes), records)
 	})
 	done()
+	return name
 }

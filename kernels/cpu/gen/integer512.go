@@ -10,6 +10,7 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 
 	"github.com/stoic-llm/stoic/kernels"
+	"github.com/stoic-llm/stoic/kernels/cpu/gen/table"
 	"github.com/stoic-llm/stoic/kernels/cpu/panel"
 )
 
@@ -36,27 +37,18 @@ func newVNNI(t kernels.DType) vnni {
 	return vnni{s}
 }
 
-func integerProducts512() {
-	written := map[string]bool{}
-	for t := kernels.Q8_0; t < kernels.DTypes; t++ {
-		s := newVNNI(t)
-		s.quantise()
-		s.widen()
-		for rows := 1; rows <= maxRows; rows++ {
-			if s.direct(rows); !written[s.wideShape()] {
-				s.wide(rows)
-			}
+func integerProducts512(t *table.Tiles) {
+	wide := map[string][]string{}
+	for dtype := kernels.Q8_0; dtype < kernels.DTypes; dtype++ {
+		s := newVNNI(dtype)
+		if wide[s.Shape()] == nil {
+			wide[s.Shape()] = table.ByHeight(maxRows, s.wide)
 		}
-		written[s.wideShape()] = true
+		t.Integer[dtype] = table.Integer{
+			RecordBytes: s.recordBytes, WideBytes: widePanels512 * s.wideBytes, WidePanels: widePanels512,
+			Quantise: s.quantise(), Widen: s.widen(), Direct: table.ByHeight(maxRows, s.direct), Wide: wide[s.Shape()],
+		}
 	}
-}
-
-// wideShape is all that a wide tile knows of a type, so types share their tiles.
-func (s vnni) wideShape() string {
-	if s.Mins {
-		return fmt.Sprint("Mins", s.Run)
-	}
-	return fmt.Sprint("Run", s.Run)
 }
 
 // run512 gives the vectors of a panel's run.
@@ -179,8 +171,8 @@ func output(c reg.Register, row, panel int) Mem {
 
 // direct takes one panel after another, which for these kernels lie end to end. It
 // asks for only one line a run: more get in the way of Zen 4's own prefetching.
-func (s vnni) direct(rows int) {
-	function(fmt.Sprintf("direct512%sx%d", s.name, rows), "func(c *float32, records, packed *byte, panelStride, blocks int)")
+func (s vnni) direct(rows int) string {
+	name := function(fmt.Sprintf("direct512%sx%d", s.name, rows), "func(c *float32, records, packed *byte, panelStride, blocks int)")
 	c, block, panels := argument("c"), argument("packed"), GP64()
 	MOVQ(U32(directPanels), panels)
 	countDown("panel", panels, 1, func(int) {
@@ -201,10 +193,11 @@ func (s vnni) direct(rows int) {
 		ADDQ(U8(lineBytes), c)
 	})
 	done()
+	return name
 }
 
-func (s vnni) widen() {
-	function("widen512"+s.name, "func(wide, packed *byte, blocks int)")
+func (s vnni) widen() string {
+	name := function("widen512"+s.name, "func(wide, packed *byte, blocks int)")
 	wide := Mem{Base: argument("wide")}
 	s.eachPackedRun512(argument("packed"), func(p *packedRun512) {
 		if VMOVUPS(p.scales(), wide); s.Mins {
@@ -216,10 +209,11 @@ func (s vnni) widen() {
 		ADDQ(U32(widePanels512*s.wideBytes), wide.Base)
 	})
 	done()
+	return name
 }
 
-func (s vnni) wide(rows int) {
-	function(fmt.Sprintf("wide512%sx%d", s.wideShape(), rows), "func(c *float32, records, wide *byte, runs int, next *byte, nextStep int)")
+func (s vnni) wide(rows int) string {
+	name := function(fmt.Sprintf("wide512%sx%d", s.Shape(), rows), "func(c *float32, records, wide *byte, runs int, next *byte, nextStep int)")
 	records, wide, next, nextStep := argument("records"), argument("wide"), argument("next"), argument("nextStep")
 	panels := []run512{wideRun512{s.scheme, Mem{Base: wide}}, wideRun512{s.scheme, Mem{Base: wide, Disp: s.wideBytes}}}
 	sums := make([][widePanels512]reg.VecVirtual, rows)
@@ -247,6 +241,7 @@ func (s vnni) wide(rows int) {
 		}
 	}
 	done()
+	return name
 }
 
 // everywhere sets every lane of v to op of them all.
@@ -258,8 +253,8 @@ func everywhere(op func(...Op), v reg.VecVirtual) {
 }
 
 // quantise rounds as a scheme's does, always to eight bits.
-func (s vnni) quantise() {
-	function("quantise512"+s.name, "func(records *byte, x *float32, runs int)")
+func (s vnni) quantise() string {
+	name := function("quantise512"+s.name, "func(records *byte, x *float32, runs int)")
 	record, x := Mem{Base: argument("records")}, Mem{Base: argument("x")}
 	countDown("run", argument("runs"), 1, func(int) {
 		top, values := number512(1e-30), make([]reg.VecVirtual, s.Run/panelColumns)
@@ -282,4 +277,5 @@ func (s vnni) quantise() {
 		ADDQ(U32(maxRows*s.recordBytes), record.Base)
 	})
 	done()
+	return name
 }

@@ -6,9 +6,12 @@ package main
 
 import (
 	"flag"
+	"log"
 
 	. "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/stoic-llm/stoic/kernels/cpu/gen/table"
 )
 
 const (
@@ -20,25 +23,37 @@ const (
 func main() {
 	peaks := flag.Bool("peaks", false, "write the probes of package peak, not the kernels")
 	wider := flag.Bool("avx512", false, "write the kernels for AVX-512, not AVX2")
+	tables := flag.String("tables", "", "the file that lists the tiles")
 	flag.Parse()
-	switch {
-	case *peaks:
+	if *peaks {
 		probes()
-	case *wider:
-		avx512()
-	default:
-		products()
-		integerProducts()
-		elementwise()
-		transpose()
+		Generate()
+		return
+	}
+	emit := avx2
+	if *wider {
+		emit = avx512
+	}
+	if err := table.Write(*tables, emit()); err != nil {
+		log.Fatal(err)
 	}
 	Generate()
 }
 
-// function starts a leaf function that keeps none of its arguments.
-func function(name, signature string) {
+func avx2() *table.Tiles {
+	t := &table.Tiles{Name: "avx2Tiles", Panels: tilePanels[1:]}
+	products(t)
+	integerProducts(t)
+	elementwise()
+	transpose()
+	return t
+}
+
+// function starts a leaf function that keeps none of its arguments, and returns its name.
+func function(name, signature string) string {
 	TEXT(name, NOSPLIT, signature)
 	Pragma("noescape")
+	return name
 }
 
 // argument loads an integer or pointer argument.

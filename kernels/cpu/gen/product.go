@@ -6,6 +6,8 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/stoic-llm/stoic/kernels/cpu/gen/table"
 )
 
 // A panel holds 16 output columns of a matrix: for each k in turn, their 16
@@ -26,7 +28,7 @@ const (
 	streamAhead = 256
 )
 
-// tilePanels must agree with its namesake in package cpu's avx2.
+// tilePanels is the width of a tile of each height.
 var tilePanels = [maxRows + 1]int{1: 4, 2: 2, 3: 2, 4: 1, 5: 1, 6: 1}
 
 // format is a way of storing a panel's 16 weights for one k.
@@ -62,16 +64,17 @@ var (
 	}}
 )
 
-func products() {
-	for rows := 1; rows <= maxRows; rows++ {
-		for _, f := range []format{bf16, f16, f32} {
-			product(f, rows)
-		}
-		weigh(rows, 1)
-		if tilePanels[rows] > 1 {
-			weigh(rows, tilePanels[rows])
-		}
+func products(t *table.Tiles) {
+	for dtype, f := range []format{bf16, f16, f32} {
+		t.Product[dtype] = table.ByHeight(maxRows, func(rows int) string { return product(f, rows) })
 	}
+	t.WeighNarrow = table.ByHeight(maxRows, func(rows int) string { return weigh(rows, 1) })
+	t.Weigh = table.ByHeight(maxRows, func(rows int) string {
+		if tilePanels[rows] == 1 {
+			return t.WeighNarrow[rows-1]
+		}
+		return weigh(rows, tilePanels[rows])
+	})
 }
 
 // tile is the registers of one tile.
@@ -154,8 +157,8 @@ func countDown(name string, count reg.Register, n int, body func(n int)) {
 
 // product emits a tile of a matrix product. Attention's scores use it too,
 // since a page's keys are an f16 panel.
-func product(f format, rows int) {
-	function(fmt.Sprintf("product%sx%d", f.name, rows),
+func product(f format, rows int) string {
+	name := function(fmt.Sprintf("product%sx%d", f.name, rows),
 		"func(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)")
 	t := newTile(f, rows, tilePanels[rows])
 	pointers := func(name string) []reg.Register {
@@ -200,6 +203,7 @@ func product(f format, rows int) {
 	countDown("single", depth, 1, body(false))
 	eachSum(t.sums, storeSum)
 	done()
+	return name
 }
 
 // pageTurner returns what emits the move of values to the next of the argument
@@ -219,8 +223,8 @@ func pageTurner() (values, next reg.Register, turn func()) {
 // weigh emits a tile of attention weights times values. The chain runs over
 // keys, page after page; within a page, 16 elements of all the values are an
 // f16 panel.
-func weigh(rows, panels int) {
-	function(fmt.Sprintf("weigh%dx%d", rows, panels),
+func weigh(rows, panels int) string {
+	name := function(fmt.Sprintf("weigh%dx%d", rows, panels),
 		"func(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)")
 	t := newTile(f16, rows, panels)
 	eachSum(t.sums, loadSum)
@@ -249,4 +253,5 @@ func weigh(rows, panels int) {
 	countDown("key", keys, 1, body)
 	eachSum(t.sums, storeSum)
 	done()
+	return name
 }

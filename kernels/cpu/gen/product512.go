@@ -2,10 +2,13 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/stoic-llm/stoic/kernels/cpu/gen/table"
 )
 
 // With AVX-512 a panel's 16 weights for one k are one vector, and every tile is a
@@ -45,21 +48,24 @@ var (
 	f32x512 = format512{"F32", 64, loadedBy(VMOVUPS), fused}
 )
 
-func avx512() {
-	for rows := 1; rows <= maxRows; rows++ {
-		for _, f := range []format512{bf16x512, f16x512, f32x512, pairs} {
-			product512(f, rows)
-		}
-		weigh512(rows, 1)
-		weigh512(rows, panels512)
+func avx512() *table.Tiles {
+	t := &table.Tiles{Name: "avx512Tiles", Panels: slices.Repeat([]int{panels512}, maxRows)}
+	for dtype, f := range []format512{bf16x512, f16x512, f32x512} {
+		t.Product[dtype] = table.ByHeight(maxRows, func(rows int) string { return product512(f, rows) })
 	}
-	integerProducts512()
+	t.Weigh = table.ByHeight(maxRows, func(rows int) string { return weigh512(rows, panels512) })
+	t.WeighNarrow = table.ByHeight(maxRows, func(rows int) string { return weigh512(rows, 1) })
+	integerProducts512(t)
+	for rows := 1; rows <= maxRows; rows++ {
+		product512(pairs, rows)
+	}
 	roundPairs()
 	transposePairs()
 	squeezing()
 	maximum512()
 	expSum512()
 	gate512()
+	return t
 }
 
 // fresh returns a new register that an instruction has set from its operands.
@@ -147,8 +153,8 @@ func (t *tile512) advance(depth int) {
 	}
 }
 
-func product512(f format512, rows int) {
-	function(fmt.Sprintf("product512%sx%d", f.name, rows),
+func product512(f format512, rows int) string {
+	name := function(fmt.Sprintf("product512%sx%d", f.name, rows),
 		"func(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)")
 	t := newTile512(f, rows, panels512)
 	pointers := func(name string) (at []Mem) {
@@ -181,10 +187,11 @@ func product512(f format512, rows int) {
 	countDown("single", depth, 1, step)
 	eachSum(t.sums, storeSum)
 	done()
+	return name
 }
 
-func weigh512(rows, width int) {
-	function(fmt.Sprintf("weigh512x%dx%d", rows, width),
+func weigh512(rows, width int) string {
+	name := function(fmt.Sprintf("weigh512x%dx%d", rows, width),
 		"func(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)")
 	t := newTile512(f16x512, rows, width)
 	eachSum(t.sums, loadSum)
@@ -215,4 +222,5 @@ func weigh512(rows, width int) {
 	countDown("key", keys, 1, step)
 	eachSum(t.sums, storeSum)
 	done()
+	return name
 }

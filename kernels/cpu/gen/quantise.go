@@ -11,8 +11,8 @@ import (
 // quantise emits the making of one row's records. A run's largest magnitude
 // becomes the largest integer, and the rest round to nearest. A NaN or an
 // infinity spoils its run's scale, and so every output of its row.
-func (s *scheme) quantise() {
-	function("quantise"+s.name, "func(records *byte, x *float32, runs int)")
+func (s *scheme) quantise() string {
+	name := function("quantise"+s.name, "func(records *byte, x *float32, runs int)")
 	largest := float32(math.MaxInt8)
 	if s.words {
 		largest = math.MaxInt16
@@ -50,6 +50,7 @@ func (s *scheme) quantise() {
 		ADDQ(U32(maxRows*s.recordBytes), record.Base)
 	})
 	done()
+	return name
 }
 
 func (s *scheme) storeIntegers(record Mem, values []reg.VecVirtual) {

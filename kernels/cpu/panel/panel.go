@@ -14,6 +14,7 @@ package panel
 
 import (
 	"encoding/binary"
+	"fmt"
 
 	"github.com/x448/float16"
 
@@ -75,6 +76,14 @@ func Of(t kernels.DType) *Layout {
 	l.Levels = place(true, l.Runs*l.RunBytes)
 	l.BlockBytes = end
 	return l
+}
+
+// Shape names all that matters of a type once it is unpacked, so that types can share tiles.
+func (l *Layout) Shape() string {
+	if l.Mins {
+		return fmt.Sprint("Mins", l.Run)
+	}
+	return fmt.Sprint("Run", l.Run)
 }
 
 const everyByte = 0x0101010101010101

@@ -37,8 +37,8 @@ func (m memory) String() string         { return fmt.Sprintf("%d(%v)", m.offset,
 
 func emit(format string, operands ...any) { fmt.Fprintf(&assembly, "\t"+format+"\n", operands...) }
 
-// function writes a leaf function that keeps none of its arguments.
-func function(name, signature string, body func()) {
+// function writes a leaf function that keeps none of its arguments, and returns its name.
+func function(name, signature string, body func()) string {
 	parsed, err := gotypes.ParseSignature(signature) // arm64's frames are as amd64's
 	if err != nil {
 		panic(err)
@@ -57,6 +57,7 @@ func function(name, signature string, body func()) {
 	fmt.Fprintf(&assembly, "\nTEXT ·%s(SB), NOSPLIT, $0-%d\n", name, parsed.Bytes())
 	body()
 	emit("RET")
+	return name
 }
 
 func take[R any](free *[]R) (r R) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/stoic-llm/stoic/kernels"
+	"github.com/stoic-llm/stoic/kernels/cpu/gen/table"
 	"github.com/stoic-llm/stoic/kernels/cpu/panel"
 )
 
@@ -98,30 +99,20 @@ func withoutSDOT(dots [][]vector, weights half, lines int, inputs []memory) {
 	}
 }
 
-func integerProducts() {
-	var shapes []string
-	for t := kernels.Q8_0; t < kernels.DTypes; t++ {
-		s := newScheme(t)
-		s.quantise()
-		s.widen()
-		for _, m := range multipliers {
-			for rows := 1; rows <= m.directRows; rows++ {
-				s.direct(m, rows)
+// integerProducts fills in the tiles of each multiplier.
+func integerProducts(tiles []*table.Tiles) {
+	wide := map[string][]string{}
+	for dtype := kernels.Q8_0; dtype < kernels.DTypes; dtype++ {
+		s := newScheme(dtype)
+		k := table.Integer{RecordBytes: s.recordBytes, WideBytes: 2 * s.wideHalfBytes, WidePanels: 1, Quantise: s.quantise(), Widen: s.widen()}
+		for i, m := range multipliers {
+			if wide[m.name+s.Shape()] == nil {
+				wide[m.name+s.Shape()] = table.ByHeight(maxRows, func(rows int) string { return s.wide(m, rows) })
 			}
-			for rows := 1; rows <= maxRows && !slices.Contains(shapes, s.wideShape()); rows++ {
-				s.wide(m, rows)
-			}
+			k.Direct, k.Wide = table.ByHeight(m.directRows, func(rows int) string { return s.direct(m, rows) }), wide[m.name+s.Shape()]
+			tiles[i].Integer[dtype] = k
 		}
-		shapes = append(shapes, s.wideShape())
 	}
-}
-
-// wideShape is all that a wide tile knows of a type, so types share their tiles.
-func (s *scheme) wideShape() string {
-	if s.Mins {
-		return fmt.Sprint("Mins", s.Run)
-	}
-	return fmt.Sprint("Run", s.Run)
 }
 
 // terms emits one run of half a panel, and gives each row's two vectors, and its
@@ -165,8 +156,8 @@ func addTerms(sums, terms []vector, factors vector) {
 }
 
 // direct streams through four packed panels, and keeps its sums in the output.
-func (s *scheme) direct(m multiplier, rows int) {
-	function(fmt.Sprintf("direct%s%sx%d", m.name, s.name, rows), "func(c *float32, records, packed *byte, panelStride, blocks int)", func() {
+func (s *scheme) direct(m multiplier, rows int) string {
+	return function(fmt.Sprintf("direct%s%sx%d", m.name, s.name, rows), "func(c *float32, records, packed *byte, panelStride, blocks int)", func() {
 		c := argument("c")
 		repeat(rows*directPanels, func() {
 			store(c.at(0), several(panelVectors, zeroed)...)
@@ -198,8 +189,8 @@ func (s *scheme) direct(m multiplier, rows int) {
 }
 
 // wide makes a pass over each half of an unpacked panel.
-func (s *scheme) wide(m multiplier, rows int) {
-	function(fmt.Sprintf("wide%s%sx%d", m.name, s.wideShape(), rows), "func(c *float32, records, wide *byte, runs int, next *byte, nextStep int)", func() {
+func (s *scheme) wide(m multiplier, rows int) string {
+	return function(fmt.Sprintf("wide%s%sx%d", m.name, s.Shape(), rows), "func(c *float32, records, wide *byte, runs int, next *byte, nextStep int)", func() {
 		c, first, next, nextStep := argument("c"), argument("wide"), argument("next"), argument("nextStep")
 		advance(1, nextStep)
 		emit("LSR $1, %v", nextStep) // each pass asks for half

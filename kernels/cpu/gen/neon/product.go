@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/stoic-llm/stoic/kernels"
+	"github.com/stoic-llm/stoic/kernels/cpu/gen/table"
 	"github.com/stoic-llm/stoic/kernels/cpu/panel"
 )
 
@@ -16,21 +17,22 @@ const (
 	panelVectors = panel.Columns / lanes
 )
 
-// tilePanels must agree with its namesake in package cpu's neon.
+// tilePanels is the width of a tile of each height.
 var tilePanels = [maxRows + 1]int{1: 4, 2: 2, 3: 2, 4: 1, 5: 1, 6: 1}
 
 var floatNames = [...]string{kernels.BF16: "BF16", kernels.F16: "F16", kernels.F32: "F32"}
 
-func products() {
-	for rows := 1; rows <= maxRows; rows++ {
-		for _, t := range []kernels.DType{kernels.BF16, kernels.F16, kernels.F32} {
-			product(t, rows)
-		}
-		weigh(rows, 1)
-		if tilePanels[rows] > 1 {
-			weigh(rows, tilePanels[rows])
-		}
+func products(t *table.Tiles) {
+	for dtype := range kernels.F32 + 1 {
+		t.Product[dtype] = table.ByHeight(maxRows, func(rows int) string { return product(dtype, rows) })
 	}
+	t.WeighNarrow = table.ByHeight(maxRows, func(rows int) string { return weigh(rows, 1) })
+	t.Weigh = table.ByHeight(maxRows, func(rows int) string {
+		if tilePanels[rows] == 1 {
+			return t.WeighNarrow[rows-1]
+		}
+		return weigh(rows, tilePanels[rows])
+	})
 }
 
 // tile is the registers of one tile.
@@ -112,8 +114,8 @@ func inColumnOrder(slots []vector) []vector {
 	return v
 }
 
-func product(dtype kernels.DType, rows int) {
-	function(fmt.Sprintf("product%sx%d", floatNames[dtype], rows),
+func product(dtype kernels.DType, rows int) string {
+	return function(fmt.Sprintf("product%sx%d", floatNames[dtype], rows),
 		"func(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)", func() {
 			t := newTile(dtype, rows, func() []vector { return several(tilePanels[rows]*panelVectors, zeroed) })
 			panelTable, nextTable, depth, nextStep := argument("panels"), argument("next"), argument("depth"), argument("nextStep")
@@ -150,8 +152,8 @@ func product(dtype kernels.DType, rows int) {
 }
 
 // weigh emits a tile of attention weights times values, page after page.
-func weigh(rows, width int) {
-	function(fmt.Sprintf("weigh%dx%d", rows, width),
+func weigh(rows, width int) string {
+	return function(fmt.Sprintf("weigh%dx%d", rows, width),
 		"func(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead, offset, keys int)", func() {
 			c, cStride := argument("c"), argument("cStride")
 			t := newTile(kernels.F16, rows, func() []vector {

@@ -134,8 +134,8 @@ func (p packedHalf) scales() []vector  { return p.times(0, p.RunScales) }
 func (p packedHalf) offsets() []vector { return p.times(p.MinScales, p.RunMins) }
 
 // widen emits the unpacking of a panel.
-func (s *scheme) widen() {
-	function("widen"+s.name, "func(wide, packed *byte, blocks int)", func() {
+func (s *scheme) widen() string {
+	return function("widen"+s.name, "func(wide, packed *byte, blocks int)", func() {
 		wide := argument("wide")
 		s.eachPackedRun(func(p packedRun) {
 			for i := range 2 {
