@@ -130,9 +130,11 @@ func TestQuantisingAtLoadChangesTheFingerprintAndLittleElse(t *testing.T) {
 	for _, id := range tokens {
 		folder.Tokens = append(folder.Tokens, int(id))
 	}
+	// Rounding inputs to 8 bits is all of llama.cpp's error on Q8_0. Rounding the weights adds as much again.
+	limit := 1.15 * math.Sqrt2 * modeltest.ReadGGUF(t, "yarn-Q8_0").LlamaCppError
 	for _, c := range []modeltest.GGUF{g, folder} {
 		model := enginetest.Load(t, enginetest.Options{Dir: c.Path, Config: q8})
 		assert.NotEqual(t, enginetest.Load(t, enginetest.Options{Dir: c.Path}).Info().Fingerprint, model.Info().Fingerprint)
-		assert.Less(t, scoreError(t, model, c.Tokens, c.Logprobs), 0.03)
+		assert.Less(t, scoreError(t, model, c.Tokens, c.Logprobs), limit)
 	}
 }

@@ -46,6 +46,11 @@ func mixedRequests() []engine.Request {
 
 func TestAnswersDoNotDependOnLoad(t *testing.T) {
 	requests := mixedRequests()
+	// Where the others stop varies with the device. These two go first, and are sure to outgrow a tight cache.
+	mixed, rng := len(requests), rand.New(rand.NewPCG(5, 6))
+	for seed := range int64(2) {
+		requests = append(requests, engine.Request{Tokens: randomTokens(rng, 400), MaxTokens: 60, IgnoreEOS: true, Logprobs: true, Seed: &seed})
+	}
 	names, variants := modeltest.Names(), []int{0, 1, 2, 3, 4, 5, 6, 7}
 	if testing.Short() { // for the race detector and the GPU emulator
 		names, variants = []string{"qwen3"}, []int{0, 7}
@@ -74,7 +79,7 @@ func TestAnswersDoNotDependOnLoad(t *testing.T) {
 
 					script.Hold()
 					streams := make([]*engine.Stream, len(requests))
-					for _, i := range rand.New(rand.NewPCG(uint64(variant), 0)).Perm(len(requests)) {
+					for _, i := range append([]int{mixed, mixed + 1}, rand.New(rand.NewPCG(uint64(variant), 0)).Perm(mixed)...) {
 						streams[i] = start(t, busy, requests[i])
 					}
 					script.Release()
