@@ -6,12 +6,8 @@ import (
 	"github.com/stoic-llm/stoic/kernels"
 )
 
-const (
-	// sharedPartials bounds the partials that threads keep for each other.
-	sharedPartials = 4096
-	// tasksPerThread is enough for threads to end together.
-	tasksPerThread = 8
-)
+// sharedPartials bounds the partials that threads keep for each other.
+const sharedPartials = 4096
 
 // band is a run of one sequence's queries, the same for each of a run of KV heads.
 type band struct {

@@ -7,9 +7,17 @@ import (
 	"github.com/stoic-llm/stoic/kernels"
 )
 
-// blockRows is the most rows in a task. It keeps tasks short enough to balance,
-// while each weight that comes from memory still serves many rows.
-const blockRows = 16 * tileRows
+// A task's block of rows is tall, so that each weight that is fetched and unpacked
+// serves many; but only as tall as leaves tasks enough to balance.
+const (
+	shortBlockRows = 16 * tileRows
+	blockRows      = 43 * tileRows
+)
+
+func (r *runner) blockHeight(rows, groups int) int {
+	blocks := min(ceilDiv(tasksPerThread*r.pool.threads, groups), ceilDiv(rows, shortBlockRows))
+	return roundUp(ceilDiv(rows, max(blocks, ceilDiv(rows, blockRows))), tileRows)
+}
 
 func (r *runner) MatMul(dst, src kernels.Buffer, w kernels.Matrix) {
 	r.multiply(&r.buffers[dst-1], &r.buffers[src-1], r.matrices[w-1], len(r.step.Tokens))
@@ -19,8 +27,6 @@ func (r *runner) MatMul(dst, src kernels.Buffer, w kernels.Matrix) {
 // stays in the nearer caches while the block's tiles pass over it. With up to a
 // few tiles of rows, memory bandwidth bounds it; beyond, arithmetic.
 func (r *runner) multiply(dst, src *grid, pieces []piece, rows int) {
-	blocks := ceilDiv(rows, blockRows)
-	height := roundUp(ceilDiv(rows, blocks), tileRows)
 	for i := range pieces {
 		m, inputs := &pieces[i], src
 		if m.layout != nil {
@@ -28,22 +34,29 @@ func (r *runner) multiply(dst, src *grid, pieces []piece, rows int) {
 		} else if m.paired() {
 			inputs = r.round(src, rows)
 		}
-		r.pool.run(blocks*m.groups, func(thread, task int) {
-			s, first, group := &r.scratch[thread], task/m.groups*height, task%m.groups
-			count := min(height, rows-first)
+		height := r.blockHeight(rows, m.groups)
+		r.pool.run(ceilDiv(rows, height)*m.groups, func(thread, task int) {
+			first := task / m.groups * height
+			t := productTask{r, &r.scratch[thread], m, dst, inputs, task % m.groups, first, min(height, rows-first)}
 			switch {
 			case m.layout != nil:
-				r.integerBlock(s, m, group, first, count)
+				t.integers()
 			case m.paired():
-				r.squeezedBlock(s, inputs, m, group, first, count)
+				t.pairs()
 			default:
-				r.floatBlock(s, inputs, m, group, first, count)
-			}
-			for row := range count {
-				r.finish(dst.row(first+row), s.sums[row*groupColumns:][:groupColumns], m, group)
+				t.floats()
 			}
 		})
 	}
+}
+
+// productTask is a group's outputs for count rows, from first on.
+type productTask struct {
+	r *runner
+	*scratch
+	m                   *piece
+	dst, src            *grid
+	group, first, count int
 }
 
 // past returns the address so many bytes after p, which is only to be prefetched.
@@ -53,26 +66,27 @@ func past(p *byte, bytes int) *byte { return (*byte)(unsafe.Add(unsafe.Pointer(p
 // weights that come next, so that memory and arithmetic overlap.
 func spread(rows int) int { return min(max(rows/tileRows, 1), 4) }
 
-// floatBlock sets the scratch's sums to a group's outputs for some rows.
-func (r *runner) floatBlock(s *scratch, src *grid, m *piece, group, first, count int) {
-	for tile := 0; tile*tileRows < count; tile++ {
+func (t *productTask) floats() {
+	isa, m := t.r.isa, t.m
+	for tile := 0; tile*tileRows < t.count; tile++ {
 		row := tile * tileRows
-		rows := min(tileRows, count-row)
-		ahead, step := r.isa.streamAhead, lineBytes
-		switch n := spread(count); {
+		rows := min(tileRows, t.count-row)
+		ahead, step := isa.streamAhead, lineBytes
+		switch n := spread(t.count); {
 		case tile >= n:
 			step = 0
-		case count > tileRows || r.isa.tilePanels[rows] == 1: // a second stream beats one alone
+		case t.count > tileRows || isa.tilePanels[rows] == 1: // a second stream beats one alone
 			ahead, step = m.panelBytes+tile*m.panelBytes/n, ceilDiv(lineBytes, n)
 		}
-		product, width := r.isa.product[m.dtype][rows], r.isa.tilePanels[rows]
+		product, width := isa.product[m.dtype][rows], isa.tilePanels[rows]
 		for p := 0; p < groupPanels; p += width {
 			for i := range width {
-				s.panels[i] = &m.panel(group, p+i)[0]
-				s.next[i] = past(s.panels[i], ahead)
+				t.panels[i] = &m.panel(t.group, p+i)[0]
+				t.next[i] = past(t.panels[i], ahead)
 			}
-			product(&s.sums[row*groupColumns+p*panelColumns], groupColumns, &src.row(first + row)[0], src.stride, &s.panels, m.depth, &s.next, step)
+			product(&t.sums[row*groupColumns+p*panelColumns], groupColumns, &t.src.row(t.first + row)[0], t.src.stride, &t.panels, m.depth, &t.next, step)
 		}
+		t.finish(row, rows)
 	}
 }
 
@@ -91,35 +105,47 @@ func (r *runner) quantise(src *grid, m *piece, rows int) {
 	})
 }
 
-// integerBlock is floatBlock for quantised weights, from the rows' records.
-func (r *runner) integerBlock(s *scratch, m *piece, group, first, count int) {
-	k, blocks := &r.isa.integer[m.dtype], m.depth/m.layout.Block
-	if count < len(k.direct) {
-		k.direct[count](&s.sums[0], r.recordsOf(first, m), &m.panel(group, 0)[0], m.panelStride, blocks)
+// integers multiplies quantised weights by the rows' records.
+func (t *productTask) integers() {
+	m, k := t.m, &t.r.isa.integer[t.m.dtype]
+	blocks := m.depth / m.layout.Block
+	if t.count < len(k.direct) {
+		k.direct[t.count](&t.sums[0], t.r.recordsOf(t.first, m), &m.panel(t.group, 0)[0], m.panelStride, blocks)
+		t.finish(0, t.count)
 		return
 	}
 	runs, width := blocks*m.layout.Runs, k.widePanels
-	n := ceilDiv(spread(count), width)
+	n := ceilDiv(spread(t.count), width)
 	for p := 0; p < groupPanels; p += width {
 		for i := range width {
-			k.widen(&s.wide[i*k.wideBytes/width], &m.panel(group, p+i)[0], blocks)
+			k.widen(&t.wide[i*k.wideBytes/width], &m.panel(t.group, p+i)[0], blocks)
 		}
-		for tile := 0; tile*tileRows < count; tile++ {
+		for tile := 0; tile*tileRows < t.count; tile++ {
 			// The tiles take turns at asking for the panels that come next.
 			following, turn := p+width+tile%width, tile/width
-			next := past(&m.panel(group, following%groupPanels)[0], following/groupPanels*m.groupStride)
+			next := past(&m.panel(t.group, following%groupPanels)[0], following/groupPanels*m.groupStride)
 			row, step := tile*tileRows, 0
 			if turn < n {
 				step = ceilDiv(m.panelBytes, n*runs)
 			}
-			k.wide[min(tileRows, count-row)](&s.sums[row*groupColumns+p*panelColumns], r.recordsOf(first+row, m),
-				&s.wide[0], runs, past(next, turn*step*runs), step)
+			rows := min(tileRows, t.count-row)
+			k.wide[rows](&t.sums[row*groupColumns+p*panelColumns], t.r.recordsOf(t.first+row, m), &t.wide[0], runs, past(next, turn*step*runs), step)
+			if p+width == groupPanels {
+				t.finish(row, rows)
+			}
 		}
 	}
 }
 
-// finish turns one row's sums for a group into its outputs.
-func (r *runner) finish(row, sums []float32, m *piece, group int) {
+// finish writes a tile's outputs. They go out while the next tile computes.
+func (t *productTask) finish(first, rows int) {
+	for row := first; row < first+rows; row++ {
+		t.r.activate(t.dst.row(t.first+row), t.sums[row*groupColumns:][:groupColumns], t.m, t.group)
+	}
+}
+
+// activate turns one row's sums for a group into its outputs.
+func (r *runner) activate(row, sums []float32, m *piece, group int) {
 	if m.bias != nil {
 		r.isa.add(sums, m.bias[group*groupColumns:])
 	}

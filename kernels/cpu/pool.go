@@ -8,6 +8,9 @@ import (
 	"github.com/stoic-llm/stoic/kernels/cpu/host"
 )
 
+// tasksPerThread is enough for threads to end together.
+const tasksPerThread = 8
+
 // pool runs jobs on a fixed number of threads, of which the caller is number 0.
 // Each thread claims tasks one by one from the front of its own share, which so
 // streams through memory, and then from the backs of the others'. The job ends

@@ -88,24 +88,28 @@ func (r *runner) round(src *grid, rows int) *grid {
 	return &r.rounded
 }
 
-// squeezedBlock is floatBlock for squeezed weights, from rounded rows. A lone tile
-// expands them as it goes; for more, they are expanded once.
-func (r *runner) squeezedBlock(s *scratch, src *grid, m *piece, group, first, count int) {
-	k, g, packed := r.isa.pairs, &m.squeezed[group], &m.panel(group, 0)[0]
-	if count <= tileRows {
-		k.direct[count](&s.sums[0], groupColumns, &src.row(first)[0], src.stride, packed, m.units(), &g.table, &g.escapes[0].unit)
+// pairs multiplies squeezed weights by rounded rows. A lone tile expands them as it
+// goes; for more, they are expanded once.
+func (t *productTask) pairs() {
+	m, k := t.m, t.r.isa.pairs
+	g, packed := &m.squeezed[t.group], &m.panel(t.group, 0)[0]
+	if t.count <= tileRows {
+		k.direct[t.count](&t.sums[0], groupColumns, &t.src.row(t.first)[0], t.src.stride, packed, m.units(), &g.table, &g.escapes[0].unit)
+		t.finish(0, t.count)
 		return
 	}
-	k.expand(&s.wide[0], packed, m.units(), &g.table, &g.escapes[0].unit)
-	n, lines := spread(count), m.units()
-	for tile := 0; tile*tileRows < count; tile++ {
+	k.expand(&t.wide[0], packed, m.units(), &g.table, &g.escapes[0].unit)
+	n, lines := spread(t.count), m.units() // of a plain panel
+	for tile := 0; tile*tileRows < t.count; tile++ {
 		row, step := tile*tileRows, 0
 		if tile < n {
 			step = ceilDiv(m.panelBytes, n*lines)
 		}
 		for p := range groupPanels {
-			s.panels[p], s.next[p] = &s.wide[p*lines*lineBytes], past(packed, m.groupStride+(tile*groupPanels+p)*step*lines)
+			t.panels[p], t.next[p] = &t.wide[p*lines*lineBytes], past(packed, m.groupStride+(tile*groupPanels+p)*step*lines)
 		}
-		k.product[min(tileRows, count-row)](&s.sums[row*groupColumns], groupColumns, &src.row(first + row)[0], src.stride, &s.panels, lines, &s.next, step)
+		rows := min(tileRows, t.count-row)
+		k.product[rows](&t.sums[row*groupColumns], groupColumns, &t.src.row(t.first + row)[0], t.src.stride, &t.panels, lines, &t.next, step)
+		t.finish(row, rows)
 	}
 }
