@@ -52,6 +52,6 @@ func openDevice(config Config) (device, error) {
 	return device{
 		Device: host, threads: host.Threads(), tokenBudget: 512, maxPixels: 672 * 672, stuckAfter: 5 * time.Minute,
 		cacheBytes: 4 << 30, cacheShare: 0.5,
-		rowCosts: rowCosts{extra: 0.08, knee: 4.4}, quantisedRowCosts: rowCosts{extra: 0.25, knee: 2.3},
+		rowCosts: rowCosts{extra: 0.08, knee: 4.4}, quantisedRowCosts: rowCosts{extra: 0.1, knee: 4.2},
 	}, nil
 }
