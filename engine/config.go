@@ -25,7 +25,8 @@ type ModelConfig struct {
 	// ChatTemplate is Jinja source that replaces the model's own template.
 	ChatTemplate string
 	// DType is "auto" (the default: as the checkpoint stores them), "bfloat16",
-	// "float16" or "float32". Weights are rounded to it at load.
+	// "float16" or "float32". Weights are rounded to it at load. "float32" also
+	// keeps a CPU from rounding activations to bfloat16, which is faster on some.
 	DType string
 	// Quantization is empty, or "q8_0", which quantises the decoder's matrices
 	// to 8 bits at load. Those of a GGUF file that are quantised stay as they are.

@@ -9,6 +9,9 @@ type Layout struct {
 	Vocabulary int
 	// InputWidth is the length of a step's inputs, if it may have any.
 	InputWidth int
+	// Float32 asks a device that has the choice not to round the inputs of products
+	// with unquantised weights.
+	Float32 bool
 
 	// A handle is its index in one of these, plus one.
 	Matrices []Weights

@@ -11,7 +11,10 @@ import (
 	"github.com/stoic-llm/stoic/models/modeltest"
 )
 
-const tolerance = 0.03
+const (
+	tolerance        = 0.03
+	float32Tolerance = 0.003 // leaves room for the f16 cache alone
+)
 
 func TestLogprobsMatchTransformers(t *testing.T) {
 	for _, name := range modeltest.Names() {
@@ -20,6 +23,8 @@ func TestLogprobsMatchTransformers(t *testing.T) {
 			require.Len(t, tokens, 700)
 			got := scoreFolder(t, modeltest.Folder(t, name), models.Options{}, tokens)
 			require.Less(t, largestError(t, want, got), tolerance)
+			got = scoreFolder(t, modeltest.Folder(t, name), models.Options{DType: "float32"}, tokens)
+			require.Less(t, largestError(t, want, got), float32Tolerance)
 		})
 	}
 }

@@ -58,6 +58,7 @@ func TestDigestChangesWithWhateverChangesAnswers(t *testing.T) {
 
 	seen := map[[32]byte]string{
 		digest(t, modeltest.Folder(t, "qwen2"), models.Options{DType: "float16"}): "dtype",
+		digest(t, modeltest.Folder(t, "qwen2"), models.Options{DType: "float32"}): "float32",
 		digest(t, modeltest.Folder(t, "qwen2"), dummyWeights):                     "dummy weights",
 	}
 	for name, change := range map[string]func(dir string){

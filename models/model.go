@@ -23,7 +23,7 @@ import (
 type Options struct {
 	// DType is "auto" (or empty), "bfloat16", "float16" (or "half") or
 	// "float32" (or "float"). Weights are rounded to a 16-bit type that it
-	// names; float32 holds any weight already, so it changes nothing.
+	// names. Float32 holds any weight already, and sets [kernels.Layout.Float32].
 	DType string
 	// Quantization is empty, or "q8_0" to quantise the decoder's matrices, but
 	// for those that are quantised already or whose rows are not whole blocks.
@@ -63,6 +63,8 @@ func (m *Model) open(path string, opts Options) (err error) {
 	if b.rounding, err = parseRounding(opts.DType); err != nil {
 		return err
 	}
+	dtype, named := typeNames[opts.DType]
+	m.Layout.Float32 = named && dtype == kernels.F32
 	if b.quantise, err = parseQuantization(opts.Quantization); err != nil {
 		return err
 	}

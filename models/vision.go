@@ -30,7 +30,7 @@ func newVision(c *config, b *builder) *Vision {
 		Settings: c.pictures, Token: c.pictureToken, config: c.tower,
 		tokenCost: float64(c.layers) * float64(c.hidden) * float64(attention+3*c.intermediate),
 	}
-	b.layout = &v.Layout
+	v.Layout.Float32, b.layout = b.layout.Float32, &v.Layout
 	v.tower = newTower(c.tower, b)
 	return v
 }

@@ -1,8 +1,9 @@
 // Package cpu is the device that computes on the host's own cores, in Go and Go
 // assembly. It is one of the engine's parts, not an API.
 //
-// Activations and sums are float32, weights stay in the checkpoint's type, and
-// the cache is f16. Vector lanes are always outputs, never parts of one dot
+// Activations and sums are float32, weights keep the checkpoint's values, and the
+// cache is f16. Where a product rounds its inputs, to integers or to bf16, it rounds
+// each row by itself. Vector lanes are always outputs, never parts of one dot
 // product, so each output is one chain of multiply-adds whatever the batch; and
 // threads divide outputs, never chains.
 package cpu

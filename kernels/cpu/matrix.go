@@ -33,7 +33,7 @@ type piece struct {
 // another type, is a piece of its own that has been written to the output.
 const gatedByOutput kernels.Activation = 255
 
-func newMatrix(isa *isa, w *kernels.Weights, a *arena) (pieces []piece) {
+func newMatrix(isa *isa, w *kernels.Weights, mayRound bool, a *arena) (pieces []piece) {
 	sources := w.Pieces()
 	for _, source := range sources {
 		m := piece{dtype: source.Type, depth: w.Inputs, activation: w.Activation, column: source.First, groups: ceilDiv(source.Rows(), groupColumns)}
@@ -41,7 +41,7 @@ func newMatrix(isa *isa, w *kernels.Weights, a *arena) (pieces []piece) {
 		case m.dtype.Quantised():
 			m.layout = panel.Of(m.dtype)
 			m.panelBytes = m.depth / m.layout.Block * m.layout.BlockBytes
-		case m.dtype == kernels.BF16 && isa.pairs != nil:
+		case m.dtype == kernels.BF16 && isa.pairs != nil && mayRound:
 			m.squeezed, m.panelBytes = make([]squeezed, m.groups), m.units()/groupPanels*unitBytes
 		default:
 			m.panelBytes = panelColumns * m.dtype.Bytes(m.depth)

@@ -52,7 +52,7 @@ func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *aren
 	headInputs, recordBytes, wideBytes := 0, 0, 0
 	for i := range layout.Matrices {
 		w := &layout.Matrices[i]
-		r.matrices = append(r.matrices, newMatrix(d.isa, w, a))
+		r.matrices = append(r.matrices, newMatrix(d.isa, w, !layout.Float32, a))
 		for _, m := range r.matrices[i] {
 			if k := &d.isa.integer[m.dtype]; m.layout != nil {
 				runs := m.depth / m.layout.Run
