@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -51,6 +52,9 @@ func benchmarkSpeed(b *testing.B, mix string) {
 	model, err := eng.Load(b.Context(), path, engine.ModelConfig{})
 	require.NoError(b, err)
 	require.NoError(b, os.Remove(path)) // or the system would be writing it out during the rounds
+	if mix == "BF16" && strings.HasSuffix(model.Info().Device, "-bf16") {
+		weightBytes = weightBytes * 12 / 16 // as that instruction set keeps them
+	}
 	rng := rand.New(rand.NewPCG(1, 2))
 
 	b.Run("prefill", func(b *testing.B) {

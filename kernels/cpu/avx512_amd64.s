@@ -7347,7 +7347,7 @@ DATA lanesffffff80<>+28(SB)/4, $0xffffff80
 GLOBL lanesffffff80<>(SB), RODATA|NOPTR, $32
 
 // func widen512Q8_0(wide *byte, packed *byte, blocks int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·widen512Q8_0(SB), NOSPLIT, $0-24
 	MOVQ wide+0(FP), AX
 	MOVQ packed+8(FP), CX
@@ -7356,7 +7356,20 @@ TEXT ·widen512Q8_0(SB), NOSPLIT, $0-24
 	JL   block_end
 
 block:
-	VCVTPH2PS (CX), Z0
+	VCVTPH2PS  (CX), Z0
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing1
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+
+sparing1:
 	VMOVUPS   Z0, (AX)
 	VMOVDQU32 32(CX), Z0
 	VMOVDQU32 Z0, 64(AX)
@@ -7401,8 +7414,24 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z1
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z1
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing2
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+	JMP        asked2
+
+sparing2:
+	PREFETCHT1 2080(CX)
+
+asked2:
 	VPBROADCASTD     40(BX), Z2
 	VMOVDQU32        32(CX), Z3
 	VPBROADCASTD     (BX), Z4
@@ -7466,8 +7495,24 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z2
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z2
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing3
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+	JMP        asked3
+
+sparing3:
+	PREFETCHT1 2080(CX)
+
+asked3:
 	VPBROADCASTD     40(BX), Z3
 	VPBROADCASTD     84(BX), Z4
 	VMOVDQU32        32(CX), Z5
@@ -7553,8 +7598,24 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z3
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z3
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing4
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+	JMP        asked4
+
+sparing4:
+	PREFETCHT1 2080(CX)
+
+asked4:
 	VPBROADCASTD     40(BX), Z4
 	VPBROADCASTD     84(BX), Z5
 	VPBROADCASTD     128(BX), Z6
@@ -7662,8 +7723,24 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z4
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z4
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing5
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+	JMP        asked5
+
+sparing5:
+	PREFETCHT1 2080(CX)
+
+asked5:
 	VPBROADCASTD     40(BX), Z5
 	VPBROADCASTD     84(BX), Z6
 	VPBROADCASTD     128(BX), Z7
@@ -7793,8 +7870,24 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z5
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z5
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing6
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+	JMP        asked6
+
+sparing6:
+	PREFETCHT1 2080(CX)
+
+asked6:
 	VPBROADCASTD     40(BX), Z6
 	VPBROADCASTD     84(BX), Z7
 	VPBROADCASTD     128(BX), Z8
@@ -7946,8 +8039,24 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z6
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z6
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing7
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+	JMP        asked7
+
+sparing7:
+	PREFETCHT1 2080(CX)
+
+asked7:
 	VPBROADCASTD     40(BX), Z7
 	VPBROADCASTD     84(BX), Z8
 	VPBROADCASTD     128(BX), Z9
@@ -8169,7 +8278,7 @@ DATA lanesfffffff8<>+28(SB)/4, $0xfffffff8
 GLOBL lanesfffffff8<>(SB), RODATA|NOPTR, $32
 
 // func widen512Q4_0(wide *byte, packed *byte, blocks int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·widen512Q4_0(SB), NOSPLIT, $0-24
 	MOVQ         wide+0(FP), AX
 	MOVQ         packed+8(FP), CX
@@ -8179,7 +8288,16 @@ TEXT ·widen512Q4_0(SB), NOSPLIT, $0-24
 	JL           block_end
 
 block:
-	VCVTPH2PS (CX), Z1
+	VCVTPH2PS  (CX), Z1
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing8
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+
+sparing8:
 	VMOVUPS   Z1, (AX)
 	VMOVDQU32 32(CX), Z1
 	VPANDD    Z0, Z1, Z2
@@ -8243,8 +8361,20 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z2
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z2
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing9
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	JMP        asked9
+
+sparing9:
+	PREFETCHT1 2080(CX)
+
+asked9:
 	VPBROADCASTD     40(BX), Z3
 	VMOVDQU32        32(CX), Z4
 	VPANDD           Z1, Z4, Z5
@@ -8317,8 +8447,20 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z3
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z3
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing10
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	JMP        asked10
+
+sparing10:
+	PREFETCHT1 2080(CX)
+
+asked10:
 	VPBROADCASTD     40(BX), Z4
 	VPBROADCASTD     84(BX), Z5
 	VMOVDQU32        32(CX), Z6
@@ -8413,8 +8555,20 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z4
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z4
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing11
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	JMP        asked11
+
+sparing11:
+	PREFETCHT1 2080(CX)
+
+asked11:
 	VPBROADCASTD     40(BX), Z5
 	VPBROADCASTD     84(BX), Z6
 	VPBROADCASTD     128(BX), Z7
@@ -8531,8 +8685,20 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z5
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z5
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing12
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	JMP        asked12
+
+sparing12:
+	PREFETCHT1 2080(CX)
+
+asked12:
 	VPBROADCASTD     40(BX), Z6
 	VPBROADCASTD     84(BX), Z7
 	VPBROADCASTD     128(BX), Z8
@@ -8671,8 +8837,20 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z6
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z6
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing13
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	JMP        asked13
+
+sparing13:
+	PREFETCHT1 2080(CX)
+
+asked13:
 	VPBROADCASTD     40(BX), Z7
 	VPBROADCASTD     84(BX), Z8
 	VPBROADCASTD     128(BX), Z9
@@ -8833,8 +9011,20 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z7
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z7
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing14
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	JMP        asked14
+
+sparing14:
+	PREFETCHT1 2080(CX)
+
+asked14:
 	VPBROADCASTD     40(BX), Z8
 	VPBROADCASTD     84(BX), Z9
 	VPBROADCASTD     128(BX), Z10
@@ -9064,7 +9254,7 @@ DATA lanesfffffff0<>+28(SB)/4, $0xfffffff0
 GLOBL lanesfffffff0<>(SB), RODATA|NOPTR, $32
 
 // func widen512Q5_0(wide *byte, packed *byte, blocks int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·widen512Q5_0(SB), NOSPLIT, $0-24
 	MOVQ         wide+0(FP), AX
 	MOVQ         packed+8(FP), CX
@@ -9079,6 +9269,16 @@ TEXT ·widen512Q5_0(SB), NOSPLIT, $0-24
 
 block:
 	VCVTPH2PS  (CX), Z5
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing15
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+
+sparing15:
 	VMOVUPS    Z5, (AX)
 	VMOVDQU32  32(CX), Z5
 	VPANDD     Z0, Z5, Z6
@@ -9194,8 +9394,21 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z6
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z6
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing16
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	JMP        asked16
+
+sparing16:
+	PREFETCHT1 2080(CX)
+
+asked16:
 	VPBROADCASTD     40(BX), Z7
 	VMOVDQU32        32(CX), Z8
 	VPANDD           Z1, Z8, Z9
@@ -9280,8 +9493,21 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z7
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z7
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing17
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	JMP        asked17
+
+sparing17:
+	PREFETCHT1 2080(CX)
+
+asked17:
 	VPBROADCASTD     40(BX), Z8
 	VPBROADCASTD     84(BX), Z9
 	VMOVDQU32        32(CX), Z10
@@ -9388,8 +9614,21 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z8
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z8
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing18
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	JMP        asked18
+
+sparing18:
+	PREFETCHT1 2080(CX)
+
+asked18:
 	VPBROADCASTD     40(BX), Z9
 	VPBROADCASTD     84(BX), Z10
 	VPBROADCASTD     128(BX), Z11
@@ -9518,8 +9757,21 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z9
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z9
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing19
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	JMP        asked19
+
+sparing19:
+	PREFETCHT1 2080(CX)
+
+asked19:
 	VPBROADCASTD     40(BX), Z10
 	VPBROADCASTD     84(BX), Z11
 	VPBROADCASTD     128(BX), Z12
@@ -9670,8 +9922,21 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z10
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z10
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing20
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	JMP        asked20
+
+sparing20:
+	PREFETCHT1 2080(CX)
+
+asked20:
 	VPBROADCASTD     40(BX), Z11
 	VPBROADCASTD     84(BX), Z12
 	VPBROADCASTD     128(BX), Z13
@@ -9844,8 +10109,21 @@ panel:
 	JL           block_end
 
 block:
-	VCVTPH2PS        (CX), Z11
-	PREFETCHT1       2080(CX)
+	VCVTPH2PS  (CX), Z11
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing21
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	JMP        asked21
+
+sparing21:
+	PREFETCHT1 2080(CX)
+
+asked21:
 	VPBROADCASTD     40(BX), Z12
 	VPBROADCASTD     84(BX), Z13
 	VPBROADCASTD     128(BX), Z14
@@ -11219,7 +11497,7 @@ run_end:
 	RET
 
 // func widen512Q4_K(wide *byte, packed *byte, blocks int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·widen512Q4_K(SB), NOSPLIT, $0-24
 	MOVQ         wide+0(FP), AX
 	MOVQ         packed+8(FP), CX
@@ -11243,6 +11521,15 @@ block:
 	JL        run_end
 
 run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing22
+	PREFETCHT0 4416(BX)
+	PREFETCHT0 4480(BX)
+	PREFETCHT0 4544(BX)
+	PREFETCHT0 4608(BX)
+	PREFETCHT0 4672(BX)
+
+sparing22:
 	VPMOVSXBD 64(DX), Z3
 	VCVTDQ2PS Z3, Z3
 	VMULPS    Z3, Z1, Z3
@@ -11324,7 +11611,19 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1        2368(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing23
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	JMP        asked23
+
+sparing23:
+	PREFETCHT1 2368(DI)
+
+asked23:
 	VPBROADCASTD      40(BX), Z4
 	VMOVDQU32         320(DI), Z5
 	VPANDD            Z1, Z5, Z6
@@ -11425,7 +11724,19 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1        2368(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing24
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	JMP        asked24
+
+sparing24:
+	PREFETCHT1 2368(DI)
+
+asked24:
 	VPBROADCASTD      40(BX), Z5
 	VPBROADCASTD      84(BX), Z6
 	VMOVDQU32         320(DI), Z7
@@ -11549,7 +11860,19 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1        2368(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing25
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	JMP        asked25
+
+sparing25:
+	PREFETCHT1 2368(DI)
+
+asked25:
 	VPBROADCASTD      40(BX), Z6
 	VPBROADCASTD      84(BX), Z7
 	VPBROADCASTD      128(BX), Z8
@@ -11696,7 +12019,19 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1        2368(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing26
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	JMP        asked26
+
+sparing26:
+	PREFETCHT1 2368(DI)
+
+asked26:
 	VPBROADCASTD      40(BX), Z7
 	VPBROADCASTD      84(BX), Z8
 	VPBROADCASTD      128(BX), Z9
@@ -11866,7 +12201,19 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1        2368(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing27
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	JMP        asked27
+
+sparing27:
+	PREFETCHT1 2368(DI)
+
+asked27:
 	VPBROADCASTD      40(BX), Z8
 	VPBROADCASTD      84(BX), Z9
 	VPBROADCASTD      128(BX), Z10
@@ -12059,7 +12406,19 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1        2368(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing28
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	JMP        asked28
+
+sparing28:
+	PREFETCHT1 2368(DI)
+
+asked28:
 	VPBROADCASTD      40(BX), Z9
 	VPBROADCASTD      84(BX), Z10
 	VPBROADCASTD      128(BX), Z11
@@ -12298,7 +12657,7 @@ run_end:
 	RET
 
 // func widen512Q5_K(wide *byte, packed *byte, blocks int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·widen512Q5_K(SB), NOSPLIT, $0-24
 	MOVQ         wide+0(FP), AX
 	MOVQ         packed+8(FP), CX
@@ -12326,6 +12685,16 @@ block:
 	JL        run_end
 
 run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing29
+	PREFETCHT0 4416(BX)
+	PREFETCHT0 4480(BX)
+	PREFETCHT0 4544(BX)
+	PREFETCHT0 4608(BX)
+	PREFETCHT0 4672(BX)
+	PREFETCHT0 4736(BX)
+
+sparing29:
 	VPMOVSXBD  64(DX), Z7
 	VCVTDQ2PS  Z7, Z7
 	VMULPS     Z7, Z5, Z7
@@ -12419,7 +12788,20 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1        2368(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing30
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	PREFETCHT0 4736(DI)
+	JMP        asked30
+
+sparing30:
+	PREFETCHT1 2368(DI)
+
+asked30:
 	VPBROADCASTD      40(BX), Z8
 	VMOVDQU32         320(DI), Z9
 	VPANDD            Z1, Z9, Z10
@@ -12532,7 +12914,20 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1        2368(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing31
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	PREFETCHT0 4736(DI)
+	JMP        asked31
+
+sparing31:
+	PREFETCHT1 2368(DI)
+
+asked31:
 	VPBROADCASTD      40(BX), Z9
 	VPBROADCASTD      84(BX), Z10
 	VMOVDQU32         320(DI), Z11
@@ -12668,7 +13063,20 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1        2368(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing32
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	PREFETCHT0 4736(DI)
+	JMP        asked32
+
+sparing32:
+	PREFETCHT1 2368(DI)
+
+asked32:
 	VPBROADCASTD      40(BX), Z10
 	VPBROADCASTD      84(BX), Z11
 	VPBROADCASTD      128(BX), Z12
@@ -12827,7 +13235,20 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1        2368(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing33
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	PREFETCHT0 4736(DI)
+	JMP        asked33
+
+sparing33:
+	PREFETCHT1 2368(DI)
+
+asked33:
 	VPBROADCASTD      40(BX), Z11
 	VPBROADCASTD      84(BX), Z12
 	VPBROADCASTD      128(BX), Z13
@@ -13009,7 +13430,20 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1        2368(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing34
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	PREFETCHT0 4736(DI)
+	JMP        asked34
+
+sparing34:
+	PREFETCHT1 2368(DI)
+
+asked34:
 	VPBROADCASTD      40(BX), Z12
 	VPBROADCASTD      84(BX), Z13
 	VPBROADCASTD      128(BX), Z14
@@ -13214,7 +13648,20 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1        2368(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing35
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	PREFETCHT0 4736(DI)
+	JMP        asked35
+
+sparing35:
+	PREFETCHT1 2368(DI)
+
+asked35:
 	VPBROADCASTD      40(BX), Z13
 	VPBROADCASTD      84(BX), Z14
 	VPBROADCASTD      128(BX), Z15
@@ -14226,7 +14673,7 @@ DATA lanesffffffe0<>+28(SB)/4, $0xffffffe0
 GLOBL lanesffffffe0<>(SB), RODATA|NOPTR, $32
 
 // func widen512Q6_K(wide *byte, packed *byte, blocks int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·widen512Q6_K(SB), NOSPLIT, $0-24
 	MOVQ         wide+0(FP), AX
 	MOVQ         packed+8(FP), CX
@@ -14252,6 +14699,14 @@ block:
 	JL        run_end
 
 run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing36
+	PREFETCHT0 4384(BX)
+	PREFETCHT0 4448(BX)
+	PREFETCHT0 4512(BX)
+	PREFETCHT0 4576(BX)
+
+sparing36:
 	VPMOVSXBD  32(DX), Z5
 	VCVTDQ2PS  Z5, Z5
 	VMULPS     Z5, Z4, Z5
@@ -14363,7 +14818,18 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1       2336(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing37
+	PREFETCHT0 4384(DI)
+	PREFETCHT0 4448(DI)
+	PREFETCHT0 4512(DI)
+	PREFETCHT0 4576(DI)
+	JMP        asked37
+
+sparing37:
+	PREFETCHT1 2336(DI)
+
+asked37:
 	VPBROADCASTD     24(BX), Z6
 	VMOVDQU32        288(DI), Z7
 	VPANDD           Z1, Z7, Z8
@@ -14450,7 +14916,18 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1       2336(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing38
+	PREFETCHT0 4384(DI)
+	PREFETCHT0 4448(DI)
+	PREFETCHT0 4512(DI)
+	PREFETCHT0 4576(DI)
+	JMP        asked38
+
+sparing38:
+	PREFETCHT1 2336(DI)
+
+asked38:
 	VPBROADCASTD     24(BX), Z7
 	VPBROADCASTD     52(BX), Z8
 	VMOVDQU32        288(DI), Z9
@@ -14551,7 +15028,18 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1       2336(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing39
+	PREFETCHT0 4384(DI)
+	PREFETCHT0 4448(DI)
+	PREFETCHT0 4512(DI)
+	PREFETCHT0 4576(DI)
+	JMP        asked39
+
+sparing39:
+	PREFETCHT1 2336(DI)
+
+asked39:
 	VPBROADCASTD     24(BX), Z8
 	VPBROADCASTD     52(BX), Z9
 	VPBROADCASTD     80(BX), Z10
@@ -14666,7 +15154,18 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1       2336(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing40
+	PREFETCHT0 4384(DI)
+	PREFETCHT0 4448(DI)
+	PREFETCHT0 4512(DI)
+	PREFETCHT0 4576(DI)
+	JMP        asked40
+
+sparing40:
+	PREFETCHT1 2336(DI)
+
+asked40:
 	VPBROADCASTD     24(BX), Z9
 	VPBROADCASTD     52(BX), Z10
 	VPBROADCASTD     80(BX), Z11
@@ -14795,7 +15294,18 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1       2336(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing41
+	PREFETCHT0 4384(DI)
+	PREFETCHT0 4448(DI)
+	PREFETCHT0 4512(DI)
+	PREFETCHT0 4576(DI)
+	JMP        asked41
+
+sparing41:
+	PREFETCHT1 2336(DI)
+
+asked41:
 	VPBROADCASTD     24(BX), Z10
 	VPBROADCASTD     52(BX), Z11
 	VPBROADCASTD     80(BX), Z12
@@ -14938,7 +15448,18 @@ block:
 	JL        run_end
 
 run:
-	PREFETCHT1       2336(DI)
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing42
+	PREFETCHT0 4384(DI)
+	PREFETCHT0 4448(DI)
+	PREFETCHT0 4512(DI)
+	PREFETCHT0 4576(DI)
+	JMP        asked42
+
+sparing42:
+	PREFETCHT1 2336(DI)
+
+asked42:
 	VPBROADCASTD     24(BX), Z11
 	VPBROADCASTD     52(BX), Z12
 	VPBROADCASTD     80(BX), Z13
@@ -17224,7 +17745,7 @@ DATA lanes7f7f7f7f<>+28(SB)/4, $0x7f7f7f7f
 GLOBL lanes7f7f7f7f<>(SB), RODATA|NOPTR, $32
 
 // func expandAVX512(plain *byte, packed *byte, units int, table *[16]byte, escapes *uint32)
-// Requires: AVX, AVX512BW, AVX512F
+// Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·expandAVX512(SB), NOSPLIT, $0-40
 	MOVQ            table+24(FP), AX
 	VBROADCASTI32X4 (AX), Z25
@@ -17239,6 +17760,22 @@ TEXT ·expandAVX512(SB), NOSPLIT, $0-40
 	XORQ            DI, DI
 
 step:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing43
+	PREFETCHT0 4096(AX)
+	PREFETCHT0 4160(AX)
+	PREFETCHT0 4224(AX)
+	PREFETCHT0 4288(AX)
+	PREFETCHT0 4352(AX)
+	PREFETCHT0 4416(AX)
+	PREFETCHT0 4480(AX)
+	PREFETCHT0 4544(AX)
+	PREFETCHT0 4608(AX)
+	PREFETCHT0 4672(AX)
+	PREFETCHT0 4736(AX)
+	PREFETCHT0 4800(AX)
+
+sparing43:
 	VMOVDQU32 128(AX), Z29
 	CMPL      DI, (CX)
 	JEQ       escaped0
@@ -17359,7 +17896,7 @@ escaped3:
 	JMP       resume3
 
 // func directPairsx1(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
-// Requires: AVX, AVX512BW, AVX512F
+// Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·directPairsx1(SB), NOSPLIT, $0-64
 	MOVQ            a+16(FP), AX
 	MOVQ            aStride+24(FP), CX
@@ -17376,6 +17913,22 @@ TEXT ·directPairsx1(SB), NOSPLIT, $0-64
 	XORQ            BX, BX
 
 step:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing44
+	PREFETCHT0 4096(CX)
+	PREFETCHT0 4160(CX)
+	PREFETCHT0 4224(CX)
+	PREFETCHT0 4288(CX)
+	PREFETCHT0 4352(CX)
+	PREFETCHT0 4416(CX)
+	PREFETCHT0 4480(CX)
+	PREFETCHT0 4544(CX)
+	PREFETCHT0 4608(CX)
+	PREFETCHT0 4672(CX)
+	PREFETCHT0 4736(CX)
+	PREFETCHT0 4800(CX)
+
+sparing44:
 	VMOVDQU32 128(CX), Z29
 	CMPL      BX, (DX)
 	JEQ       escaped0
@@ -17530,7 +18083,7 @@ escaped3:
 	JMP       resume3
 
 // func directPairsx2(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
-// Requires: AVX, AVX512BW, AVX512F
+// Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·directPairsx2(SB), NOSPLIT, $0-64
 	MOVQ            a+16(FP), AX
 	MOVQ            aStride+24(FP), CX
@@ -17551,6 +18104,22 @@ TEXT ·directPairsx2(SB), NOSPLIT, $0-64
 	XORQ            SI, SI
 
 step:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing45
+	PREFETCHT0 4096(DX)
+	PREFETCHT0 4160(DX)
+	PREFETCHT0 4224(DX)
+	PREFETCHT0 4288(DX)
+	PREFETCHT0 4352(DX)
+	PREFETCHT0 4416(DX)
+	PREFETCHT0 4480(DX)
+	PREFETCHT0 4544(DX)
+	PREFETCHT0 4608(DX)
+	PREFETCHT0 4672(DX)
+	PREFETCHT0 4736(DX)
+	PREFETCHT0 4800(DX)
+
+sparing45:
 	VMOVDQU32 128(DX), Z29
 	CMPL      SI, (BX)
 	JEQ       escaped0
@@ -17758,7 +18327,7 @@ escaped3:
 	JMP       resume3
 
 // func directPairsx3(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
-// Requires: AVX, AVX512BW, AVX512F
+// Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·directPairsx3(SB), NOSPLIT, $0-64
 	MOVQ            a+16(FP), AX
 	MOVQ            aStride+24(FP), CX
@@ -17783,6 +18352,22 @@ TEXT ·directPairsx3(SB), NOSPLIT, $0-64
 	XORQ            SI, SI
 
 step:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing46
+	PREFETCHT0 4096(DX)
+	PREFETCHT0 4160(DX)
+	PREFETCHT0 4224(DX)
+	PREFETCHT0 4288(DX)
+	PREFETCHT0 4352(DX)
+	PREFETCHT0 4416(DX)
+	PREFETCHT0 4480(DX)
+	PREFETCHT0 4544(DX)
+	PREFETCHT0 4608(DX)
+	PREFETCHT0 4672(DX)
+	PREFETCHT0 4736(DX)
+	PREFETCHT0 4800(DX)
+
+sparing46:
 	VMOVDQU32 128(DX), Z29
 	CMPL      SI, (BX)
 	JEQ       escaped0
@@ -18043,7 +18628,7 @@ escaped3:
 	JMP       resume3
 
 // func directPairsx4(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
-// Requires: AVX, AVX512BW, AVX512F
+// Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·directPairsx4(SB), NOSPLIT, $0-64
 	MOVQ            a+16(FP), AX
 	MOVQ            aStride+24(FP), CX
@@ -18074,6 +18659,22 @@ TEXT ·directPairsx4(SB), NOSPLIT, $0-64
 	XORQ            DI, DI
 
 step:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing47
+	PREFETCHT0 4096(BX)
+	PREFETCHT0 4160(BX)
+	PREFETCHT0 4224(BX)
+	PREFETCHT0 4288(BX)
+	PREFETCHT0 4352(BX)
+	PREFETCHT0 4416(BX)
+	PREFETCHT0 4480(BX)
+	PREFETCHT0 4544(BX)
+	PREFETCHT0 4608(BX)
+	PREFETCHT0 4672(BX)
+	PREFETCHT0 4736(BX)
+	PREFETCHT0 4800(BX)
+
+sparing47:
 	VMOVDQU32 128(BX), Z29
 	CMPL      DI, (SI)
 	JEQ       escaped0
@@ -18388,7 +18989,7 @@ escaped3:
 	JMP       resume3
 
 // func directPairsx5(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
-// Requires: AVX, AVX512BW, AVX512F
+// Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·directPairsx5(SB), NOSPLIT, $0-64
 	MOVQ            a+16(FP), AX
 	MOVQ            aStride+24(FP), CX
@@ -18423,6 +19024,22 @@ TEXT ·directPairsx5(SB), NOSPLIT, $0-64
 	XORQ            DI, DI
 
 step:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing48
+	PREFETCHT0 4096(BX)
+	PREFETCHT0 4160(BX)
+	PREFETCHT0 4224(BX)
+	PREFETCHT0 4288(BX)
+	PREFETCHT0 4352(BX)
+	PREFETCHT0 4416(BX)
+	PREFETCHT0 4480(BX)
+	PREFETCHT0 4544(BX)
+	PREFETCHT0 4608(BX)
+	PREFETCHT0 4672(BX)
+	PREFETCHT0 4736(BX)
+	PREFETCHT0 4800(BX)
+
+sparing48:
 	VMOVDQU32 128(BX), Z29
 	CMPL      DI, (SI)
 	JEQ       escaped0
@@ -18790,7 +19407,7 @@ escaped3:
 	JMP       resume3
 
 // func directPairsx6(c *float32, cStride int, a *float32, aStride int, packed *byte, units int, table *[16]byte, escapes *uint32)
-// Requires: AVX, AVX512BW, AVX512F
+// Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·directPairsx6(SB), NOSPLIT, $0-64
 	MOVQ            a+16(FP), AX
 	MOVQ            aStride+24(FP), CX
@@ -18829,6 +19446,22 @@ TEXT ·directPairsx6(SB), NOSPLIT, $0-64
 	XORQ            DI, DI
 
 step:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing49
+	PREFETCHT0 4096(BX)
+	PREFETCHT0 4160(BX)
+	PREFETCHT0 4224(BX)
+	PREFETCHT0 4288(BX)
+	PREFETCHT0 4352(BX)
+	PREFETCHT0 4416(BX)
+	PREFETCHT0 4480(BX)
+	PREFETCHT0 4544(BX)
+	PREFETCHT0 4608(BX)
+	PREFETCHT0 4672(BX)
+	PREFETCHT0 4736(BX)
+	PREFETCHT0 4800(BX)
+
+sparing49:
 	VMOVDQU32 128(BX), Z29
 	CMPL      DI, (SI)
 	JEQ       escaped0

@@ -14,6 +14,11 @@ func assemblyChoices() []choice {
 	}
 }
 
+// prefetchesEveryLine is read by the AVX-512 tiles that stream weights. Asking for
+// each line gains Zen 5 a quarter or more, but gets in the way of Zen 4's own
+// prefetching. Zen 4 is told apart by having BF16 without AVX-VNNI.
+var prefetchesEveryLine = cpu.X86.HasAVXVNNI || !cpu.X86.HasAVX512BF16
+
 var avx2 = isa{
 	name:        "avx2",
 	streamAhead: 512,

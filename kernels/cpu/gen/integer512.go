@@ -19,8 +19,8 @@ import (
 // total. The rest of the arithmetic is AVX2's. A wide tile covers two panels, so
 // that twelve chains hide the latency and the float sums stay in registers too.
 const (
-	widePanels512  = 2
-	directAhead512 = 2048
+	widePanels512   = 2
+	sparingAhead512 = 2048
 )
 
 // vnni is how AVX-512 multiplies by one quantised type. Its records and wide runs
@@ -169,8 +169,7 @@ func output(c reg.Register, row, panel int) Mem {
 	return Mem{Base: c, Disp: (row*directPanels + panel) * lineBytes}
 }
 
-// direct takes one panel after another, which for these kernels lie end to end. It
-// asks for only one line a run: more get in the way of Zen 4's own prefetching.
+// direct takes one panel after another, which for these kernels lie end to end.
 func (s vnni) direct(rows int) string {
 	name := function(fmt.Sprintf("direct512%sx%d", s.name, rows), "func(c *float32, records, packed *byte, panelStride, blocks int)")
 	c, block, panels := argument("c"), argument("packed"), GP64()
@@ -181,7 +180,8 @@ func (s vnni) direct(rows int) string {
 			sums[row] = zeroed512()
 		}
 		s.eachPackedRun512(block, func(p *packedRun512) {
-			PREFETCHT1(p.lines.Offset(s.Levels + directAhead512))
+			levels := p.lines.Offset(s.Levels)
+			askAhead(levels, s.BlockBytes/s.Runs, func() { PREFETCHT1(levels.Offset(sparingAhead512)) })
 			s.terms([]run512{p}, Mem{Base: records}, rows, func(row, _ int, term reg.VecVirtual, scale Mem) {
 				VFMADD231PS_BCST(scale, term, sums[row])
 			})
@@ -200,6 +200,7 @@ func (s vnni) widen() string {
 	name := function("widen512"+s.name, "func(wide, packed *byte, blocks int)")
 	wide := Mem{Base: argument("wide")}
 	s.eachPackedRun512(argument("packed"), func(p *packedRun512) {
+		askAhead(p.lines.Offset(s.Levels), s.BlockBytes/s.Runs, nil)
 		if VMOVUPS(p.scales(), wide); s.Mins {
 			VMOVUPS(p.offsets(), wide.Offset(lineBytes))
 		}

@@ -15,7 +15,7 @@ import (
 // whole group wide: six rows by four panels take 24 sums, four weights and one
 // activation. The chains are those of AVX2's tiles.
 //
-// All prefetching is into the second cache. On Zen 4, requests for the first take
+// These tiles prefetch into the second cache. On Zen 4, requests for the first take
 // the few buffers that loads need, and cost a third of the bandwidth.
 const panels512 = 4
 

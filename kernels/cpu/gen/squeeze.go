@@ -126,6 +126,9 @@ func newUnitReader() *unitReader {
 // read has use emit what is done with each of the next unit's lines, in lineRegister.
 func (u *unitReader) read(unit reg.GPVirtual, panel int, use func(line int)) {
 	escaped, resume := fmt.Sprint("escaped", panel), fmt.Sprint("resume", panel)
+	if panel == 0 {
+		askAhead(u.packed, panels512*unitBytes, nil)
+	}
 	VMOVDQU32(u.packed.Offset(2*lineBytes), highRegisters[0])
 	CMPL(unit.As32(), u.escapes)
 	JEQ(LabelRef(escaped))
