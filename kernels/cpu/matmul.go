@@ -32,7 +32,7 @@ func (r *runner) multiply(dst, src *grid, pieces []piece, rows int) {
 		if m.layout != nil {
 			r.quantise(src, m, rows)
 		} else if m.paired() {
-			inputs = r.round(src, rows)
+			inputs = r.round(src, m, rows)
 		}
 		height := r.blockHeight(rows, m.groups)
 		r.pool.run(ceilDiv(rows, height)*m.groups, func(thread, task int) {

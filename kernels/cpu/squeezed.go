@@ -16,9 +16,9 @@ import (
 // those of the other two, and for both, as low and high nibbles, places in a table
 // of high bytes. A group is a unit of each panel in turn, in one stream.
 //
-// One unit in fifty, in SmolLM2, has a weight that is too small for the table. Its third
-// line is then the first high bytes themselves, and the rest are an escape. If every
-// unit is so, as in a pruned model, the whole is as large as plain weights would be.
+// The odd unit has a weight that is too small for the table. Its third line is then
+// the first high bytes themselves, and the rest are an escape. If every unit is so,
+// as in a pruned model, the whole is about as large as plain weights would be.
 const (
 	unitInputs = 8
 	unitBytes  = 3 * lineBytes
@@ -77,12 +77,13 @@ func (m *piece) unsqueeze(dst []float32, output int) {
 	}
 }
 
-// round returns rows whose every element holds two of src's, in bf16.
-func (r *runner) round(src *grid, rows int) *grid {
-	r.rounded.padded, r.rounded.stride = src.padded/2, src.padded/2+lineBytes/4
+// round returns rows whose every element holds two of m's inputs, in bf16.
+func (r *runner) round(src *grid, m *piece, rows int) *grid {
+	inputs := roundUp(m.depth, groupColumns) // src may be wider
+	r.rounded.padded, r.rounded.stride = inputs/2, inputs/2+lineBytes/4
 	r.pool.run(ceilDiv(rows, tileRows), func(_, tile int) {
 		for row := tile * tileRows; row < min((tile+1)*tileRows, rows); row++ {
-			r.isa.pairs.round(view[uint16](r.records[4*row*r.rounded.stride:]), src.row(row))
+			r.isa.pairs.round(view[uint16](r.records[4*row*r.rounded.stride:]), src.row(row)[:inputs])
 		}
 	})
 	return &r.rounded
