@@ -156,8 +156,8 @@ func output(t *testing.T, cmd *exec.Cmd) string {
 }
 
 // serve returns the URL of a server that lasts as long as the test.
-func serve(t *testing.T, stoic string) string {
-	server := outside(t, stoic, "serve", modelID, "--port", "0", "--api-key", apiKey)
+func serve(t *testing.T, stoic string, flags ...string) string {
+	server := outside(t, stoic, append([]string{"serve", modelID, "--port", "0", "--api-key", apiKey}, flags...)...)
 	log, err := server.StderrPipe()
 	require.NoError(t, err)
 	require.NoError(t, server.Start())

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// The metrics of each task in testdata/eval. Shares must equal the reference's,
-// and the others be within half a percent of it, since the cache is f16.
+// The metrics of each task in testdata/eval. In float32, shares must equal the
+// reference's, and the others be within half a percent of it, since the cache is f16.
 var evalTasks = map[string]struct{ shares, others []string }{
 	"choice":     {shares: []string{"acc,none", "acc_norm,none"}},
 	"generation": {shares: []string{"exact_match,trimmed"}},
@@ -42,42 +42,53 @@ func TestEvaluationHarnessScoresAsItsTransformersBackEnd(t *testing.T) {
 	}
 	stoic := install(t, checkout, "./cmd/stoic")
 	snapshot := strings.TrimSpace(output(t, outside(t, stoic, "pull", modelID)))
-	url := serve(t, stoic)
-	served := func(clients int) evaluation {
+	served := func(url string, clients int) evaluation {
 		return runHarness(t, python, "local-completions",
 			fmt.Sprintf("model=%s,tokenizer=%s,base_url=%s/v1/completions,num_concurrent=%d,max_retries=1", modelID, snapshot, url, clients))
 	}
-	crowded, alone := served(32), served(1)
-	assert.Equal(t, alone, crowded, "every bit is the same at 1 and 32 clients")
+	reference := func(dtype string) evaluation {
+		return runHarness(t, python, "hf", "dtype="+dtype+",pretrained="+snapshot, "--device", "cpu", "--batch_size", "8")
+	}
+	url := serve(t, stoic)
+	usual := served(url, 32)
+	assert.Equal(t, served(url, 1), usual, "every bit is the same at 1 and 32 clients")
 
-	want := runHarness(t, python, "hf", "dtype=float32,pretrained="+snapshot, "--device", "cpu", "--batch_size", "8")
+	exact, want, rounded := served(serve(t, stoic, "--dtype", "float32"), 32), reference("float32"), reference("bfloat16")
 	for task, metrics := range evalTasks {
 		for _, metric := range metrics.shares {
 			assert.Positive(t, want.scores[task][metric], "%s %s", task, metric)
-			assert.Equal(t, want.scores[task][metric], alone.scores[task][metric], "%s %s", task, metric)
+			assert.Equal(t, want.scores[task][metric], exact.scores[task][metric], "%s %s", task, metric)
 		}
 		for _, metric := range metrics.others {
-			assert.InEpsilon(t, want.scores[task][metric], alone.scores[task][metric], 5e-3, "%s %s", task, metric)
+			assert.InEpsilon(t, want.scores[task][metric], exact.scores[task][metric], 5e-3, "%s %s", task, metric)
 		}
-		worst := worstDifference(t, want.responses[task], alone.responses[task])
-		assert.Less(t, worst, nearTie, task)
-		t.Logf("log-likelihoods differ by at most %.4f\nStoic:        %v\ntransformers: %v", worst, alone.scores[task], want.scores[task])
+		ours := compare(t, want, exact, task, "Stoic, float32")
+		assert.Less(t, ours.worst, nearTie, task)
+		assert.Zero(t, ours.unequal, task)
+		// By default a processor may round a product's inputs, as transformers does in bfloat16.
+		assert.LessOrEqual(t, compare(t, want, usual, task, "Stoic").worst, compare(t, want, rounded, task, "transformers, bfloat16").worst, task)
+		t.Logf("transformers, float32: %v", want.scores[task])
 	}
 }
 
-// worstDifference compares log-likelihoods. All other responses must be equal.
-func worstDifference(t *testing.T, want, got []string) (worst float64) {
-	require.Len(t, got, len(want))
-	for i := range want {
-		if logLikelihood, err := strconv.ParseFloat(want[i], 64); err == nil && logLikelihood < 0 {
-			ours, err := strconv.ParseFloat(got[i], 64)
+type differences struct {
+	worst   float64 // among log-likelihoods
+	unequal int     // among the other responses
+}
+
+func compare(t *testing.T, want, got evaluation, task, name string) (d differences) {
+	require.Len(t, got.responses[task], len(want.responses[task]))
+	for i, response := range got.responses[task] {
+		if logLikelihood, err := strconv.ParseFloat(want.responses[task][i], 64); err == nil && logLikelihood < 0 {
+			other, err := strconv.ParseFloat(response, 64)
 			require.NoError(t, err)
-			worst = max(worst, math.Abs(ours-logLikelihood))
-		} else {
-			assert.Equal(t, want[i], got[i])
+			d.worst = max(d.worst, math.Abs(other-logLikelihood))
+		} else if response != want.responses[task][i] {
+			d.unequal++
 		}
 	}
-	return worst
+	t.Logf("%s: %+v, %v", name, d, got.scores[task])
+	return d
 }
 
 func runHarness(t *testing.T, python, backEnd, settings string, more ...string) evaluation {
