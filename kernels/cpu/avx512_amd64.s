@@ -6140,6 +6140,126 @@ key_end:
 	VZEROUPPER
 	RET
 
+// func quantise512Q8_0(records *byte, x *float32, runs int)
+// Requires: AVX, AVX512F
+TEXT ·quantise512Q8_0(SB), NOSPLIT, $0-24
+	MOVQ records+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ runs+16(FP), DX
+	CMPQ DX, $0x01
+	JL   run_end
+
+run:
+	VBROADCASTSS lanes0da24260<>+0(SB), Z0
+	VMOVUPS      (CX), Z1
+	VPANDD.BCST  lanes7fffffff<>+0(SB), Z1, Z2
+	VPMAXSD      Z2, Z0, Z0
+	VMOVUPS      64(CX), Z2
+	VPANDD.BCST  lanes7fffffff<>+0(SB), Z2, Z3
+	VPMAXSD      Z3, Z0, Z0
+	VSHUFI32X4   $0x4e, Z0, Z0, Z3
+	VPMAXSD      Z3, Z0, Z0
+	VPSHUFD      $0x4e, Z0, Z3
+	VPMAXSD      Z3, Z0, Z0
+	VSHUFI32X4   $0xb1, Z0, Z0, Z3
+	VPMAXSD      Z3, Z0, Z0
+	VPSHUFD      $0xb1, Z0, Z3
+	VPMAXSD      Z3, Z0, Z0
+	VBROADCASTSS lanes42fe0000<>+0(SB), Z3
+	VDIVPS       Z0, Z3, Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VMULPS.BCST  lanes3c010204<>+0(SB), Z0, Z0
+	VMOVSS       X0, 32(AX)
+	VMULPS       Z3, Z1, Z0
+	VCVTPS2DQ    Z0, Z0
+	VPMOVDB      Z0, (AX)
+	VPADDD       Z0, Z4, Z4
+	VMULPS       Z3, Z2, Z0
+	VCVTPS2DQ    Z0, Z0
+	VPMOVDB      Z0, 16(AX)
+	VPADDD       Z0, Z4, Z4
+	VSHUFI32X4   $0x4e, Z4, Z4, Z0
+	VPADDD       Z0, Z4, Z4
+	VPSHUFD      $0x4e, Z4, Z0
+	VPADDD       Z0, Z4, Z4
+	VSHUFI32X4   $0xb1, Z4, Z4, Z0
+	VPADDD       Z0, Z4, Z4
+	VPSHUFD      $0xb1, Z4, Z0
+	VPADDD       Z0, Z4, Z4
+	VPMULLD.BCST lanesffffff80<>+0(SB), Z4, Z0
+	VMOVSS       X0, 40(AX)
+	VCVTDQ2PS    Z4, Z0
+	VMOVSS       X0, 36(AX)
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000108, AX
+	SUBQ         $0x01, DX
+	CMPQ         DX, $0x01
+	JGE          run
+
+run_end:
+	VZEROUPPER
+	RET
+
+DATA lanes0da24260<>+0(SB)/4, $0x0da24260
+DATA lanes0da24260<>+4(SB)/4, $0x0da24260
+DATA lanes0da24260<>+8(SB)/4, $0x0da24260
+DATA lanes0da24260<>+12(SB)/4, $0x0da24260
+DATA lanes0da24260<>+16(SB)/4, $0x0da24260
+DATA lanes0da24260<>+20(SB)/4, $0x0da24260
+DATA lanes0da24260<>+24(SB)/4, $0x0da24260
+DATA lanes0da24260<>+28(SB)/4, $0x0da24260
+GLOBL lanes0da24260<>(SB), RODATA|NOPTR, $32
+
+DATA lanes7fffffff<>+0(SB)/4, $0x7fffffff
+DATA lanes7fffffff<>+4(SB)/4, $0x7fffffff
+DATA lanes7fffffff<>+8(SB)/4, $0x7fffffff
+DATA lanes7fffffff<>+12(SB)/4, $0x7fffffff
+DATA lanes7fffffff<>+16(SB)/4, $0x7fffffff
+DATA lanes7fffffff<>+20(SB)/4, $0x7fffffff
+DATA lanes7fffffff<>+24(SB)/4, $0x7fffffff
+DATA lanes7fffffff<>+28(SB)/4, $0x7fffffff
+GLOBL lanes7fffffff<>(SB), RODATA|NOPTR, $32
+
+DATA lanes42fe0000<>+0(SB)/4, $0x42fe0000
+DATA lanes42fe0000<>+4(SB)/4, $0x42fe0000
+DATA lanes42fe0000<>+8(SB)/4, $0x42fe0000
+DATA lanes42fe0000<>+12(SB)/4, $0x42fe0000
+DATA lanes42fe0000<>+16(SB)/4, $0x42fe0000
+DATA lanes42fe0000<>+20(SB)/4, $0x42fe0000
+DATA lanes42fe0000<>+24(SB)/4, $0x42fe0000
+DATA lanes42fe0000<>+28(SB)/4, $0x42fe0000
+GLOBL lanes42fe0000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes00000000<>+0(SB)/4, $0x00000000
+DATA lanes00000000<>+4(SB)/4, $0x00000000
+DATA lanes00000000<>+8(SB)/4, $0x00000000
+DATA lanes00000000<>+12(SB)/4, $0x00000000
+DATA lanes00000000<>+16(SB)/4, $0x00000000
+DATA lanes00000000<>+20(SB)/4, $0x00000000
+DATA lanes00000000<>+24(SB)/4, $0x00000000
+DATA lanes00000000<>+28(SB)/4, $0x00000000
+GLOBL lanes00000000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes3c010204<>+0(SB)/4, $0x3c010204
+DATA lanes3c010204<>+4(SB)/4, $0x3c010204
+DATA lanes3c010204<>+8(SB)/4, $0x3c010204
+DATA lanes3c010204<>+12(SB)/4, $0x3c010204
+DATA lanes3c010204<>+16(SB)/4, $0x3c010204
+DATA lanes3c010204<>+20(SB)/4, $0x3c010204
+DATA lanes3c010204<>+24(SB)/4, $0x3c010204
+DATA lanes3c010204<>+28(SB)/4, $0x3c010204
+GLOBL lanes3c010204<>(SB), RODATA|NOPTR, $32
+
+DATA lanesffffff80<>+0(SB)/4, $0xffffff80
+DATA lanesffffff80<>+4(SB)/4, $0xffffff80
+DATA lanesffffff80<>+8(SB)/4, $0xffffff80
+DATA lanesffffff80<>+12(SB)/4, $0xffffff80
+DATA lanesffffff80<>+16(SB)/4, $0xffffff80
+DATA lanesffffff80<>+20(SB)/4, $0xffffff80
+DATA lanesffffff80<>+24(SB)/4, $0xffffff80
+DATA lanesffffff80<>+28(SB)/4, $0xffffff80
+GLOBL lanesffffff80<>(SB), RODATA|NOPTR, $32
+
 // func wide512Run32x1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·wide512Run32x1(SB), NOSPLIT, $0-48
@@ -6230,16 +6350,6 @@ run_end:
 	VMOVUPS Z1, 64(AX)
 	VZEROUPPER
 	RET
-
-DATA lanes00000000<>+0(SB)/4, $0x00000000
-DATA lanes00000000<>+4(SB)/4, $0x00000000
-DATA lanes00000000<>+8(SB)/4, $0x00000000
-DATA lanes00000000<>+12(SB)/4, $0x00000000
-DATA lanes00000000<>+16(SB)/4, $0x00000000
-DATA lanes00000000<>+20(SB)/4, $0x00000000
-DATA lanes00000000<>+24(SB)/4, $0x00000000
-DATA lanes00000000<>+28(SB)/4, $0x00000000
-GLOBL lanes00000000<>(SB), RODATA|NOPTR, $32
 
 // func wide512Run32x2(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
@@ -7235,116 +7345,6 @@ run_end:
 	VMOVUPS Z11, 1344(AX)
 	VZEROUPPER
 	RET
-
-// func quantise512Q8_0(records *byte, x *float32, runs int)
-// Requires: AVX, AVX512F
-TEXT ·quantise512Q8_0(SB), NOSPLIT, $0-24
-	MOVQ records+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ runs+16(FP), DX
-	CMPQ DX, $0x01
-	JL   run_end
-
-run:
-	VBROADCASTSS lanes0da24260<>+0(SB), Z0
-	VMOVUPS      (CX), Z1
-	VPANDD.BCST  lanes7fffffff<>+0(SB), Z1, Z2
-	VPMAXSD      Z2, Z0, Z0
-	VMOVUPS      64(CX), Z2
-	VPANDD.BCST  lanes7fffffff<>+0(SB), Z2, Z3
-	VPMAXSD      Z3, Z0, Z0
-	VSHUFI32X4   $0x4e, Z0, Z0, Z3
-	VPMAXSD      Z3, Z0, Z0
-	VPSHUFD      $0x4e, Z0, Z3
-	VPMAXSD      Z3, Z0, Z0
-	VSHUFI32X4   $0xb1, Z0, Z0, Z3
-	VPMAXSD      Z3, Z0, Z0
-	VPSHUFD      $0xb1, Z0, Z3
-	VPMAXSD      Z3, Z0, Z0
-	VBROADCASTSS lanes42fe0000<>+0(SB), Z3
-	VDIVPS       Z0, Z3, Z3
-	VBROADCASTSS lanes00000000<>+0(SB), Z4
-	VMULPS.BCST  lanes3c010204<>+0(SB), Z0, Z0
-	VMOVSS       X0, 32(AX)
-	VMULPS       Z3, Z1, Z0
-	VCVTPS2DQ    Z0, Z0
-	VPMOVDB      Z0, (AX)
-	VPADDD       Z0, Z4, Z4
-	VMULPS       Z3, Z2, Z0
-	VCVTPS2DQ    Z0, Z0
-	VPMOVDB      Z0, 16(AX)
-	VPADDD       Z0, Z4, Z4
-	VSHUFI32X4   $0x4e, Z4, Z4, Z0
-	VPADDD       Z0, Z4, Z4
-	VPSHUFD      $0x4e, Z4, Z0
-	VPADDD       Z0, Z4, Z4
-	VSHUFI32X4   $0xb1, Z4, Z4, Z0
-	VPADDD       Z0, Z4, Z4
-	VPSHUFD      $0xb1, Z4, Z0
-	VPADDD       Z0, Z4, Z4
-	VPMULLD.BCST lanesffffff80<>+0(SB), Z4, Z0
-	VMOVSS       X0, 40(AX)
-	VCVTDQ2PS    Z4, Z0
-	VMOVSS       X0, 36(AX)
-	ADDQ         $0x00000080, CX
-	ADDQ         $0x00000108, AX
-	SUBQ         $0x01, DX
-	CMPQ         DX, $0x01
-	JGE          run
-
-run_end:
-	VZEROUPPER
-	RET
-
-DATA lanes0da24260<>+0(SB)/4, $0x0da24260
-DATA lanes0da24260<>+4(SB)/4, $0x0da24260
-DATA lanes0da24260<>+8(SB)/4, $0x0da24260
-DATA lanes0da24260<>+12(SB)/4, $0x0da24260
-DATA lanes0da24260<>+16(SB)/4, $0x0da24260
-DATA lanes0da24260<>+20(SB)/4, $0x0da24260
-DATA lanes0da24260<>+24(SB)/4, $0x0da24260
-DATA lanes0da24260<>+28(SB)/4, $0x0da24260
-GLOBL lanes0da24260<>(SB), RODATA|NOPTR, $32
-
-DATA lanes7fffffff<>+0(SB)/4, $0x7fffffff
-DATA lanes7fffffff<>+4(SB)/4, $0x7fffffff
-DATA lanes7fffffff<>+8(SB)/4, $0x7fffffff
-DATA lanes7fffffff<>+12(SB)/4, $0x7fffffff
-DATA lanes7fffffff<>+16(SB)/4, $0x7fffffff
-DATA lanes7fffffff<>+20(SB)/4, $0x7fffffff
-DATA lanes7fffffff<>+24(SB)/4, $0x7fffffff
-DATA lanes7fffffff<>+28(SB)/4, $0x7fffffff
-GLOBL lanes7fffffff<>(SB), RODATA|NOPTR, $32
-
-DATA lanes42fe0000<>+0(SB)/4, $0x42fe0000
-DATA lanes42fe0000<>+4(SB)/4, $0x42fe0000
-DATA lanes42fe0000<>+8(SB)/4, $0x42fe0000
-DATA lanes42fe0000<>+12(SB)/4, $0x42fe0000
-DATA lanes42fe0000<>+16(SB)/4, $0x42fe0000
-DATA lanes42fe0000<>+20(SB)/4, $0x42fe0000
-DATA lanes42fe0000<>+24(SB)/4, $0x42fe0000
-DATA lanes42fe0000<>+28(SB)/4, $0x42fe0000
-GLOBL lanes42fe0000<>(SB), RODATA|NOPTR, $32
-
-DATA lanes3c010204<>+0(SB)/4, $0x3c010204
-DATA lanes3c010204<>+4(SB)/4, $0x3c010204
-DATA lanes3c010204<>+8(SB)/4, $0x3c010204
-DATA lanes3c010204<>+12(SB)/4, $0x3c010204
-DATA lanes3c010204<>+16(SB)/4, $0x3c010204
-DATA lanes3c010204<>+20(SB)/4, $0x3c010204
-DATA lanes3c010204<>+24(SB)/4, $0x3c010204
-DATA lanes3c010204<>+28(SB)/4, $0x3c010204
-GLOBL lanes3c010204<>(SB), RODATA|NOPTR, $32
-
-DATA lanesffffff80<>+0(SB)/4, $0xffffff80
-DATA lanesffffff80<>+4(SB)/4, $0xffffff80
-DATA lanesffffff80<>+8(SB)/4, $0xffffff80
-DATA lanesffffff80<>+12(SB)/4, $0xffffff80
-DATA lanesffffff80<>+16(SB)/4, $0xffffff80
-DATA lanesffffff80<>+20(SB)/4, $0xffffff80
-DATA lanesffffff80<>+24(SB)/4, $0xffffff80
-DATA lanesffffff80<>+28(SB)/4, $0xffffff80
-GLOBL lanesffffff80<>(SB), RODATA|NOPTR, $32
 
 // func widen512Q8_0(wide *byte, packed *byte, blocks int)
 // Requires: AVX, AVX512F, MMX+
@@ -10290,6 +10290,66 @@ panel_end:
 	VZEROUPPER
 	RET
 
+// func quantise512Q4_K(records *byte, x *float32, runs int)
+// Requires: AVX, AVX512F
+TEXT ·quantise512Q4_K(SB), NOSPLIT, $0-24
+	MOVQ records+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ runs+16(FP), DX
+	CMPQ DX, $0x01
+	JL   run_end
+
+run:
+	VBROADCASTSS lanes0da24260<>+0(SB), Z0
+	VMOVUPS      (CX), Z1
+	VPANDD.BCST  lanes7fffffff<>+0(SB), Z1, Z2
+	VPMAXSD      Z2, Z0, Z0
+	VMOVUPS      64(CX), Z2
+	VPANDD.BCST  lanes7fffffff<>+0(SB), Z2, Z3
+	VPMAXSD      Z3, Z0, Z0
+	VSHUFI32X4   $0x4e, Z0, Z0, Z3
+	VPMAXSD      Z3, Z0, Z0
+	VPSHUFD      $0x4e, Z0, Z3
+	VPMAXSD      Z3, Z0, Z0
+	VSHUFI32X4   $0xb1, Z0, Z0, Z3
+	VPMAXSD      Z3, Z0, Z0
+	VPSHUFD      $0xb1, Z0, Z3
+	VPMAXSD      Z3, Z0, Z0
+	VBROADCASTSS lanes42fe0000<>+0(SB), Z3
+	VDIVPS       Z0, Z3, Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VMULPS.BCST  lanes3c010204<>+0(SB), Z0, Z0
+	VMOVSS       X0, 32(AX)
+	VMULPS       Z3, Z1, Z0
+	VCVTPS2DQ    Z0, Z0
+	VPMOVDB      Z0, (AX)
+	VPADDD       Z0, Z4, Z4
+	VMULPS       Z3, Z2, Z0
+	VCVTPS2DQ    Z0, Z0
+	VPMOVDB      Z0, 16(AX)
+	VPADDD       Z0, Z4, Z4
+	VSHUFI32X4   $0x4e, Z4, Z4, Z0
+	VPADDD       Z0, Z4, Z4
+	VPSHUFD      $0x4e, Z4, Z0
+	VPADDD       Z0, Z4, Z4
+	VSHUFI32X4   $0xb1, Z4, Z4, Z0
+	VPADDD       Z0, Z4, Z4
+	VPSHUFD      $0xb1, Z4, Z0
+	VPADDD       Z0, Z4, Z4
+	VPMULLD.BCST lanes00000000<>+0(SB), Z4, Z0
+	VMOVSS       X0, 40(AX)
+	VCVTDQ2PS    Z4, Z0
+	VMOVSS       X0, 36(AX)
+	ADDQ         $0x00000080, CX
+	ADDQ         $0x00000108, AX
+	SUBQ         $0x01, DX
+	CMPQ         DX, $0x01
+	JGE          run
+
+run_end:
+	VZEROUPPER
+	RET
+
 // func wide512Mins32x1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·wide512Mins32x1(SB), NOSPLIT, $0-48
@@ -11433,66 +11493,6 @@ run_end:
 	VMOVUPS Z9, 1088(AX)
 	VMOVUPS Z10, 1280(AX)
 	VMOVUPS Z11, 1344(AX)
-	VZEROUPPER
-	RET
-
-// func quantise512Q4_K(records *byte, x *float32, runs int)
-// Requires: AVX, AVX512F
-TEXT ·quantise512Q4_K(SB), NOSPLIT, $0-24
-	MOVQ records+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ runs+16(FP), DX
-	CMPQ DX, $0x01
-	JL   run_end
-
-run:
-	VBROADCASTSS lanes0da24260<>+0(SB), Z0
-	VMOVUPS      (CX), Z1
-	VPANDD.BCST  lanes7fffffff<>+0(SB), Z1, Z2
-	VPMAXSD      Z2, Z0, Z0
-	VMOVUPS      64(CX), Z2
-	VPANDD.BCST  lanes7fffffff<>+0(SB), Z2, Z3
-	VPMAXSD      Z3, Z0, Z0
-	VSHUFI32X4   $0x4e, Z0, Z0, Z3
-	VPMAXSD      Z3, Z0, Z0
-	VPSHUFD      $0x4e, Z0, Z3
-	VPMAXSD      Z3, Z0, Z0
-	VSHUFI32X4   $0xb1, Z0, Z0, Z3
-	VPMAXSD      Z3, Z0, Z0
-	VPSHUFD      $0xb1, Z0, Z3
-	VPMAXSD      Z3, Z0, Z0
-	VBROADCASTSS lanes42fe0000<>+0(SB), Z3
-	VDIVPS       Z0, Z3, Z3
-	VBROADCASTSS lanes00000000<>+0(SB), Z4
-	VMULPS.BCST  lanes3c010204<>+0(SB), Z0, Z0
-	VMOVSS       X0, 32(AX)
-	VMULPS       Z3, Z1, Z0
-	VCVTPS2DQ    Z0, Z0
-	VPMOVDB      Z0, (AX)
-	VPADDD       Z0, Z4, Z4
-	VMULPS       Z3, Z2, Z0
-	VCVTPS2DQ    Z0, Z0
-	VPMOVDB      Z0, 16(AX)
-	VPADDD       Z0, Z4, Z4
-	VSHUFI32X4   $0x4e, Z4, Z4, Z0
-	VPADDD       Z0, Z4, Z4
-	VPSHUFD      $0x4e, Z4, Z0
-	VPADDD       Z0, Z4, Z4
-	VSHUFI32X4   $0xb1, Z4, Z4, Z0
-	VPADDD       Z0, Z4, Z4
-	VPSHUFD      $0xb1, Z4, Z0
-	VPADDD       Z0, Z4, Z4
-	VPMULLD.BCST lanes00000000<>+0(SB), Z4, Z0
-	VMOVSS       X0, 40(AX)
-	VCVTDQ2PS    Z4, Z0
-	VMOVSS       X0, 36(AX)
-	ADDQ         $0x00000080, CX
-	ADDQ         $0x00000108, AX
-	SUBQ         $0x01, DX
-	CMPQ         DX, $0x01
-	JGE          run
-
-run_end:
 	VZEROUPPER
 	RET
 
@@ -13847,6 +13847,69 @@ panel_end:
 	VZEROUPPER
 	RET
 
+// func quantise512Q6_K(records *byte, x *float32, runs int)
+// Requires: AVX, AVX512F
+TEXT ·quantise512Q6_K(SB), NOSPLIT, $0-24
+	MOVQ records+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ runs+16(FP), DX
+	CMPQ DX, $0x01
+	JL   run_end
+
+run:
+	VBROADCASTSS lanes0da24260<>+0(SB), Z0
+	VMOVUPS      (CX), Z1
+	VPANDD.BCST  lanes7fffffff<>+0(SB), Z1, Z2
+	VPMAXSD      Z2, Z0, Z0
+	VSHUFI32X4   $0x4e, Z0, Z0, Z2
+	VPMAXSD      Z2, Z0, Z0
+	VPSHUFD      $0x4e, Z0, Z2
+	VPMAXSD      Z2, Z0, Z0
+	VSHUFI32X4   $0xb1, Z0, Z0, Z2
+	VPMAXSD      Z2, Z0, Z0
+	VPSHUFD      $0xb1, Z0, Z2
+	VPMAXSD      Z2, Z0, Z0
+	VBROADCASTSS lanes42fe0000<>+0(SB), Z2
+	VDIVPS       Z0, Z2, Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VMULPS.BCST  lanes3c010204<>+0(SB), Z0, Z0
+	VMOVSS       X0, 16(AX)
+	VMULPS       Z2, Z1, Z0
+	VCVTPS2DQ    Z0, Z0
+	VPMOVDB      Z0, (AX)
+	VPADDD       Z0, Z3, Z3
+	VSHUFI32X4   $0x4e, Z3, Z3, Z0
+	VPADDD       Z0, Z3, Z3
+	VPSHUFD      $0x4e, Z3, Z0
+	VPADDD       Z0, Z3, Z3
+	VSHUFI32X4   $0xb1, Z3, Z3, Z0
+	VPADDD       Z0, Z3, Z3
+	VPSHUFD      $0xb1, Z3, Z0
+	VPADDD       Z0, Z3, Z3
+	VPMULLD.BCST lanesffffffe0<>+0(SB), Z3, Z0
+	VMOVSS       X0, 24(AX)
+	VCVTDQ2PS    Z3, Z0
+	VMOVSS       X0, 20(AX)
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x000000a8, AX
+	SUBQ         $0x01, DX
+	CMPQ         DX, $0x01
+	JGE          run
+
+run_end:
+	VZEROUPPER
+	RET
+
+DATA lanesffffffe0<>+0(SB)/4, $0xffffffe0
+DATA lanesffffffe0<>+4(SB)/4, $0xffffffe0
+DATA lanesffffffe0<>+8(SB)/4, $0xffffffe0
+DATA lanesffffffe0<>+12(SB)/4, $0xffffffe0
+DATA lanesffffffe0<>+16(SB)/4, $0xffffffe0
+DATA lanesffffffe0<>+20(SB)/4, $0xffffffe0
+DATA lanesffffffe0<>+24(SB)/4, $0xffffffe0
+DATA lanesffffffe0<>+28(SB)/4, $0xffffffe0
+GLOBL lanesffffffe0<>(SB), RODATA|NOPTR, $32
+
 // func wide512Run16x1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
 TEXT ·wide512Run16x1(SB), NOSPLIT, $0-48
@@ -14608,69 +14671,6 @@ run_end:
 	VMOVUPS Z11, 1344(AX)
 	VZEROUPPER
 	RET
-
-// func quantise512Q6_K(records *byte, x *float32, runs int)
-// Requires: AVX, AVX512F
-TEXT ·quantise512Q6_K(SB), NOSPLIT, $0-24
-	MOVQ records+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ runs+16(FP), DX
-	CMPQ DX, $0x01
-	JL   run_end
-
-run:
-	VBROADCASTSS lanes0da24260<>+0(SB), Z0
-	VMOVUPS      (CX), Z1
-	VPANDD.BCST  lanes7fffffff<>+0(SB), Z1, Z2
-	VPMAXSD      Z2, Z0, Z0
-	VSHUFI32X4   $0x4e, Z0, Z0, Z2
-	VPMAXSD      Z2, Z0, Z0
-	VPSHUFD      $0x4e, Z0, Z2
-	VPMAXSD      Z2, Z0, Z0
-	VSHUFI32X4   $0xb1, Z0, Z0, Z2
-	VPMAXSD      Z2, Z0, Z0
-	VPSHUFD      $0xb1, Z0, Z2
-	VPMAXSD      Z2, Z0, Z0
-	VBROADCASTSS lanes42fe0000<>+0(SB), Z2
-	VDIVPS       Z0, Z2, Z2
-	VBROADCASTSS lanes00000000<>+0(SB), Z3
-	VMULPS.BCST  lanes3c010204<>+0(SB), Z0, Z0
-	VMOVSS       X0, 16(AX)
-	VMULPS       Z2, Z1, Z0
-	VCVTPS2DQ    Z0, Z0
-	VPMOVDB      Z0, (AX)
-	VPADDD       Z0, Z3, Z3
-	VSHUFI32X4   $0x4e, Z3, Z3, Z0
-	VPADDD       Z0, Z3, Z3
-	VPSHUFD      $0x4e, Z3, Z0
-	VPADDD       Z0, Z3, Z3
-	VSHUFI32X4   $0xb1, Z3, Z3, Z0
-	VPADDD       Z0, Z3, Z3
-	VPSHUFD      $0xb1, Z3, Z0
-	VPADDD       Z0, Z3, Z3
-	VPMULLD.BCST lanesffffffe0<>+0(SB), Z3, Z0
-	VMOVSS       X0, 24(AX)
-	VCVTDQ2PS    Z3, Z0
-	VMOVSS       X0, 20(AX)
-	ADDQ         $0x00000040, CX
-	ADDQ         $0x000000a8, AX
-	SUBQ         $0x01, DX
-	CMPQ         DX, $0x01
-	JGE          run
-
-run_end:
-	VZEROUPPER
-	RET
-
-DATA lanesffffffe0<>+0(SB)/4, $0xffffffe0
-DATA lanesffffffe0<>+4(SB)/4, $0xffffffe0
-DATA lanesffffffe0<>+8(SB)/4, $0xffffffe0
-DATA lanesffffffe0<>+12(SB)/4, $0xffffffe0
-DATA lanesffffffe0<>+16(SB)/4, $0xffffffe0
-DATA lanesffffffe0<>+20(SB)/4, $0xffffffe0
-DATA lanesffffffe0<>+24(SB)/4, $0xffffffe0
-DATA lanesffffffe0<>+28(SB)/4, $0xffffffe0
-GLOBL lanesffffffe0<>(SB), RODATA|NOPTR, $32
 
 // func widen512Q6_K(wide *byte, packed *byte, blocks int)
 // Requires: AVX, AVX512F, MMX+
@@ -15526,6 +15526,16911 @@ asked42:
 	VPDPBUSD         Z18, Z17, Z15
 	VPBROADCASTD     152(BX), Z18
 	VPDPBUSD         Z18, Z17, Z16
+	VPMOVSXBD        32(SI), Z17
+	VCVTDQ2PS        Z17, Z17
+	VMULPS           Z17, Z10, Z17
+	VCVTDQ2PS        Z11, Z11
+	VMULPS           Z17, Z11, Z11
+	VFMADD231PS.BCST 16(BX), Z11, Z0
+	VCVTDQ2PS        Z12, Z11
+	VMULPS           Z17, Z11, Z11
+	VFMADD231PS.BCST 44(BX), Z11, Z1
+	VCVTDQ2PS        Z13, Z11
+	VMULPS           Z17, Z11, Z11
+	VFMADD231PS.BCST 72(BX), Z11, Z2
+	VCVTDQ2PS        Z14, Z11
+	VMULPS           Z17, Z11, Z11
+	VFMADD231PS.BCST 100(BX), Z11, Z3
+	VCVTDQ2PS        Z15, Z11
+	VMULPS           Z17, Z11, Z11
+	VFMADD231PS.BCST 128(BX), Z11, Z4
+	VCVTDQ2PS        Z16, Z11
+	VMULPS           Z17, Z11, Z11
+	VFMADD231PS.BCST 156(BX), Z11, Z5
+	ADDQ             $0x000000a8, BX
+	ADDQ             $0x10, SI
+	ADDQ             $0x000000c0, DI
+	SUBQ             $0x01, R8
+	CMPQ             R8, $0x01
+	JGE              run
+
+run_end:
+	ADDQ $0x00000d20, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	VMOVUPS Z4, 1024(AX)
+	VMOVUPS Z5, 1280(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ8_0x1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ8_0x1(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	PREFETCHT1 640(DX)
+	PREFETCHT1 704(DX)
+	PREFETCHT1 768(DX)
+	PREFETCHT1 832(DX)
+	PREFETCHT1 896(DX)
+	PREFETCHT1 960(DX)
+	PREFETCHT1 1024(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     72(AX), Z2
+	VPBROADCASTD     72(AX), Z3
+	VMOVDQU32        64(CX), Z4
+	VMOVDQU32        1152(CX), Z5
+	VPBROADCASTD     (AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        128(CX), Z4
+	VMOVDQU32        1216(CX), Z5
+	VPBROADCASTD     4(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        192(CX), Z4
+	VMOVDQU32        1280(CX), Z5
+	VPBROADCASTD     8(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        256(CX), Z4
+	VMOVDQU32        1344(CX), Z5
+	VPBROADCASTD     12(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        320(CX), Z4
+	VMOVDQU32        1408(CX), Z5
+	VPBROADCASTD     16(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        384(CX), Z4
+	VMOVDQU32        1472(CX), Z5
+	VPBROADCASTD     20(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        448(CX), Z4
+	VMOVDQU32        1536(CX), Z5
+	VPBROADCASTD     24(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        512(CX), Z4
+	VMOVDQU32        1600(CX), Z5
+	VPBROADCASTD     28(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        576(CX), Z4
+	VMOVDQU32        1664(CX), Z5
+	VPBROADCASTD     32(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        640(CX), Z4
+	VMOVDQU32        1728(CX), Z5
+	VPBROADCASTD     36(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        704(CX), Z4
+	VMOVDQU32        1792(CX), Z5
+	VPBROADCASTD     40(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        768(CX), Z4
+	VMOVDQU32        1856(CX), Z5
+	VPBROADCASTD     44(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        832(CX), Z4
+	VMOVDQU32        1920(CX), Z5
+	VPBROADCASTD     48(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        896(CX), Z4
+	VMOVDQU32        1984(CX), Z5
+	VPBROADCASTD     52(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        960(CX), Z4
+	VMOVDQU32        2048(CX), Z5
+	VPBROADCASTD     56(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        1024(CX), Z4
+	VMOVDQU32        2112(CX), Z5
+	VPBROADCASTD     60(AX), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPADDD           Z4, Z2, Z2
+	VPMADDWD         Z6, Z5, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVUPS          (CX), Z4
+	VCVTDQ2PS        Z2, Z2
+	VMULPS           Z4, Z2, Z2
+	VFMADD231PS.BCST 64(AX), Z2, Z0
+	VMOVUPS          1088(CX), Z2
+	VCVTDQ2PS        Z3, Z3
+	VMULPS           Z2, Z3, Z2
+	VFMADD231PS.BCST 64(AX), Z2, Z1
+	ADDQ             $0x00000880, CX
+	ADDQ             $0x000001c8, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ8_0x2(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ8_0x2(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	PREFETCHT1 640(DX)
+	PREFETCHT1 704(DX)
+	PREFETCHT1 768(DX)
+	PREFETCHT1 832(DX)
+	PREFETCHT1 896(DX)
+	PREFETCHT1 960(DX)
+	PREFETCHT1 1024(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     72(AX), Z4
+	VPBROADCASTD     72(AX), Z5
+	VPBROADCASTD     148(AX), Z6
+	VPBROADCASTD     148(AX), Z7
+	VMOVDQU32        64(CX), Z8
+	VMOVDQU32        1152(CX), Z9
+	VPBROADCASTD     (AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     76(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        128(CX), Z8
+	VMOVDQU32        1216(CX), Z9
+	VPBROADCASTD     4(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     80(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        192(CX), Z8
+	VMOVDQU32        1280(CX), Z9
+	VPBROADCASTD     8(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     84(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        256(CX), Z8
+	VMOVDQU32        1344(CX), Z9
+	VPBROADCASTD     12(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     88(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        320(CX), Z8
+	VMOVDQU32        1408(CX), Z9
+	VPBROADCASTD     16(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     92(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        384(CX), Z8
+	VMOVDQU32        1472(CX), Z9
+	VPBROADCASTD     20(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     96(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        448(CX), Z8
+	VMOVDQU32        1536(CX), Z9
+	VPBROADCASTD     24(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     100(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        512(CX), Z8
+	VMOVDQU32        1600(CX), Z9
+	VPBROADCASTD     28(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     104(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        576(CX), Z8
+	VMOVDQU32        1664(CX), Z9
+	VPBROADCASTD     32(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     108(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        640(CX), Z8
+	VMOVDQU32        1728(CX), Z9
+	VPBROADCASTD     36(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     112(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        704(CX), Z8
+	VMOVDQU32        1792(CX), Z9
+	VPBROADCASTD     40(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     116(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        768(CX), Z8
+	VMOVDQU32        1856(CX), Z9
+	VPBROADCASTD     44(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     120(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        832(CX), Z8
+	VMOVDQU32        1920(CX), Z9
+	VPBROADCASTD     48(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     124(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        896(CX), Z8
+	VMOVDQU32        1984(CX), Z9
+	VPBROADCASTD     52(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     128(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        960(CX), Z8
+	VMOVDQU32        2048(CX), Z9
+	VPBROADCASTD     56(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     132(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        1024(CX), Z8
+	VMOVDQU32        2112(CX), Z9
+	VPBROADCASTD     60(AX), Z10
+	VPMADDWD         Z10, Z8, Z11
+	VPADDD           Z11, Z4, Z4
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     136(AX), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPADDD           Z8, Z6, Z6
+	VPMADDWD         Z10, Z9, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVUPS          (CX), Z8
+	VCVTDQ2PS        Z4, Z4
+	VMULPS           Z8, Z4, Z4
+	VFMADD231PS.BCST 64(AX), Z4, Z0
+	VCVTDQ2PS        Z6, Z4
+	VMULPS           Z8, Z4, Z4
+	VFMADD231PS.BCST 140(AX), Z4, Z2
+	VMOVUPS          1088(CX), Z4
+	VCVTDQ2PS        Z5, Z5
+	VMULPS           Z4, Z5, Z5
+	VFMADD231PS.BCST 64(AX), Z5, Z1
+	VCVTDQ2PS        Z7, Z5
+	VMULPS           Z4, Z5, Z4
+	VFMADD231PS.BCST 140(AX), Z4, Z3
+	ADDQ             $0x00000880, CX
+	ADDQ             $0x000001c8, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ8_0x3(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ8_0x3(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	PREFETCHT1 640(DX)
+	PREFETCHT1 704(DX)
+	PREFETCHT1 768(DX)
+	PREFETCHT1 832(DX)
+	PREFETCHT1 896(DX)
+	PREFETCHT1 960(DX)
+	PREFETCHT1 1024(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     72(AX), Z6
+	VPBROADCASTD     72(AX), Z7
+	VPBROADCASTD     148(AX), Z8
+	VPBROADCASTD     148(AX), Z9
+	VPBROADCASTD     224(AX), Z10
+	VPBROADCASTD     224(AX), Z11
+	VMOVDQU32        64(CX), Z12
+	VMOVDQU32        1152(CX), Z13
+	VPBROADCASTD     (AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     76(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     152(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        128(CX), Z12
+	VMOVDQU32        1216(CX), Z13
+	VPBROADCASTD     4(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     80(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     156(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        192(CX), Z12
+	VMOVDQU32        1280(CX), Z13
+	VPBROADCASTD     8(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     84(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     160(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        256(CX), Z12
+	VMOVDQU32        1344(CX), Z13
+	VPBROADCASTD     12(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     88(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     164(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        320(CX), Z12
+	VMOVDQU32        1408(CX), Z13
+	VPBROADCASTD     16(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     92(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     168(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        384(CX), Z12
+	VMOVDQU32        1472(CX), Z13
+	VPBROADCASTD     20(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     96(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     172(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        448(CX), Z12
+	VMOVDQU32        1536(CX), Z13
+	VPBROADCASTD     24(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     100(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     176(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        512(CX), Z12
+	VMOVDQU32        1600(CX), Z13
+	VPBROADCASTD     28(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     104(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     180(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        576(CX), Z12
+	VMOVDQU32        1664(CX), Z13
+	VPBROADCASTD     32(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     108(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     184(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        640(CX), Z12
+	VMOVDQU32        1728(CX), Z13
+	VPBROADCASTD     36(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     112(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     188(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        704(CX), Z12
+	VMOVDQU32        1792(CX), Z13
+	VPBROADCASTD     40(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     116(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     192(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        768(CX), Z12
+	VMOVDQU32        1856(CX), Z13
+	VPBROADCASTD     44(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     120(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     196(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        832(CX), Z12
+	VMOVDQU32        1920(CX), Z13
+	VPBROADCASTD     48(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     124(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     200(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        896(CX), Z12
+	VMOVDQU32        1984(CX), Z13
+	VPBROADCASTD     52(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     128(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     204(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        960(CX), Z12
+	VMOVDQU32        2048(CX), Z13
+	VPBROADCASTD     56(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     132(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     208(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        1024(CX), Z12
+	VMOVDQU32        2112(CX), Z13
+	VPBROADCASTD     60(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z6, Z6
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     136(AX), Z14
+	VPMADDWD         Z14, Z12, Z15
+	VPADDD           Z15, Z8, Z8
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     212(AX), Z14
+	VPMADDWD         Z14, Z12, Z12
+	VPADDD           Z12, Z10, Z10
+	VPMADDWD         Z14, Z13, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVUPS          (CX), Z12
+	VCVTDQ2PS        Z6, Z6
+	VMULPS           Z12, Z6, Z6
+	VFMADD231PS.BCST 64(AX), Z6, Z0
+	VCVTDQ2PS        Z8, Z6
+	VMULPS           Z12, Z6, Z6
+	VFMADD231PS.BCST 140(AX), Z6, Z2
+	VCVTDQ2PS        Z10, Z6
+	VMULPS           Z12, Z6, Z6
+	VFMADD231PS.BCST 216(AX), Z6, Z4
+	VMOVUPS          1088(CX), Z6
+	VCVTDQ2PS        Z7, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 64(AX), Z7, Z1
+	VCVTDQ2PS        Z9, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 140(AX), Z7, Z3
+	VCVTDQ2PS        Z11, Z7
+	VMULPS           Z6, Z7, Z6
+	VFMADD231PS.BCST 216(AX), Z6, Z5
+	ADDQ             $0x00000880, CX
+	ADDQ             $0x000001c8, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ8_0x4(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ8_0x4(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	PREFETCHT1 640(DX)
+	PREFETCHT1 704(DX)
+	PREFETCHT1 768(DX)
+	PREFETCHT1 832(DX)
+	PREFETCHT1 896(DX)
+	PREFETCHT1 960(DX)
+	PREFETCHT1 1024(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     72(AX), Z8
+	VPBROADCASTD     72(AX), Z9
+	VPBROADCASTD     148(AX), Z10
+	VPBROADCASTD     148(AX), Z11
+	VPBROADCASTD     224(AX), Z12
+	VPBROADCASTD     224(AX), Z13
+	VPBROADCASTD     300(AX), Z14
+	VPBROADCASTD     300(AX), Z15
+	VMOVDQU32        64(CX), Z16
+	VMOVDQU32        1152(CX), Z17
+	VPBROADCASTD     (AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     76(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     152(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     228(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        128(CX), Z16
+	VMOVDQU32        1216(CX), Z17
+	VPBROADCASTD     4(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     80(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     156(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     232(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        192(CX), Z16
+	VMOVDQU32        1280(CX), Z17
+	VPBROADCASTD     8(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     84(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     160(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     236(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        256(CX), Z16
+	VMOVDQU32        1344(CX), Z17
+	VPBROADCASTD     12(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     88(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     164(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     240(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        320(CX), Z16
+	VMOVDQU32        1408(CX), Z17
+	VPBROADCASTD     16(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     92(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     168(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     244(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        384(CX), Z16
+	VMOVDQU32        1472(CX), Z17
+	VPBROADCASTD     20(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     96(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     172(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     248(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        448(CX), Z16
+	VMOVDQU32        1536(CX), Z17
+	VPBROADCASTD     24(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     100(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     176(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     252(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        512(CX), Z16
+	VMOVDQU32        1600(CX), Z17
+	VPBROADCASTD     28(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     104(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     180(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     256(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        576(CX), Z16
+	VMOVDQU32        1664(CX), Z17
+	VPBROADCASTD     32(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     108(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     184(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     260(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        640(CX), Z16
+	VMOVDQU32        1728(CX), Z17
+	VPBROADCASTD     36(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     112(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     188(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     264(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        704(CX), Z16
+	VMOVDQU32        1792(CX), Z17
+	VPBROADCASTD     40(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     116(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     192(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     268(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        768(CX), Z16
+	VMOVDQU32        1856(CX), Z17
+	VPBROADCASTD     44(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     120(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     196(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     272(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        832(CX), Z16
+	VMOVDQU32        1920(CX), Z17
+	VPBROADCASTD     48(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     124(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     200(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     276(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        896(CX), Z16
+	VMOVDQU32        1984(CX), Z17
+	VPBROADCASTD     52(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     128(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     204(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     280(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        960(CX), Z16
+	VMOVDQU32        2048(CX), Z17
+	VPBROADCASTD     56(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     132(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     208(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     284(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVDQU32        1024(CX), Z16
+	VMOVDQU32        2112(CX), Z17
+	VPBROADCASTD     60(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z8, Z8
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z9, Z9
+	VPBROADCASTD     136(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z10, Z10
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z11, Z11
+	VPBROADCASTD     212(AX), Z18
+	VPMADDWD         Z18, Z16, Z19
+	VPADDD           Z19, Z12, Z12
+	VPMADDWD         Z18, Z17, Z18
+	VPADDD           Z18, Z13, Z13
+	VPBROADCASTD     288(AX), Z18
+	VPMADDWD         Z18, Z16, Z16
+	VPADDD           Z16, Z14, Z14
+	VPMADDWD         Z18, Z17, Z16
+	VPADDD           Z16, Z15, Z15
+	VMOVUPS          (CX), Z16
+	VCVTDQ2PS        Z8, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 64(AX), Z8, Z0
+	VCVTDQ2PS        Z10, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 140(AX), Z8, Z2
+	VCVTDQ2PS        Z12, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 216(AX), Z8, Z4
+	VCVTDQ2PS        Z14, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 292(AX), Z8, Z6
+	VMOVUPS          1088(CX), Z8
+	VCVTDQ2PS        Z9, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 64(AX), Z9, Z1
+	VCVTDQ2PS        Z11, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 140(AX), Z9, Z3
+	VCVTDQ2PS        Z13, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 216(AX), Z9, Z5
+	VCVTDQ2PS        Z15, Z9
+	VMULPS           Z8, Z9, Z8
+	VFMADD231PS.BCST 292(AX), Z8, Z7
+	ADDQ             $0x00000880, CX
+	ADDQ             $0x000001c8, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ8_0x5(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ8_0x5(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	VBROADCASTSS lanes00000000<>+0(SB), Z8
+	VBROADCASTSS lanes00000000<>+0(SB), Z9
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	PREFETCHT1 640(DX)
+	PREFETCHT1 704(DX)
+	PREFETCHT1 768(DX)
+	PREFETCHT1 832(DX)
+	PREFETCHT1 896(DX)
+	PREFETCHT1 960(DX)
+	PREFETCHT1 1024(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     72(AX), Z10
+	VPBROADCASTD     72(AX), Z11
+	VPBROADCASTD     148(AX), Z12
+	VPBROADCASTD     148(AX), Z13
+	VPBROADCASTD     224(AX), Z14
+	VPBROADCASTD     224(AX), Z15
+	VPBROADCASTD     300(AX), Z16
+	VPBROADCASTD     300(AX), Z17
+	VPBROADCASTD     376(AX), Z18
+	VPBROADCASTD     376(AX), Z19
+	VMOVDQU32        64(CX), Z20
+	VMOVDQU32        1152(CX), Z21
+	VPBROADCASTD     (AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     76(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     152(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     228(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     304(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        128(CX), Z20
+	VMOVDQU32        1216(CX), Z21
+	VPBROADCASTD     4(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     80(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     156(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     232(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     308(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        192(CX), Z20
+	VMOVDQU32        1280(CX), Z21
+	VPBROADCASTD     8(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     84(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     160(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     236(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     312(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        256(CX), Z20
+	VMOVDQU32        1344(CX), Z21
+	VPBROADCASTD     12(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     88(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     164(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     240(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     316(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        320(CX), Z20
+	VMOVDQU32        1408(CX), Z21
+	VPBROADCASTD     16(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     92(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     168(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     244(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     320(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        384(CX), Z20
+	VMOVDQU32        1472(CX), Z21
+	VPBROADCASTD     20(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     96(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     172(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     248(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     324(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        448(CX), Z20
+	VMOVDQU32        1536(CX), Z21
+	VPBROADCASTD     24(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     100(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     176(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     252(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     328(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        512(CX), Z20
+	VMOVDQU32        1600(CX), Z21
+	VPBROADCASTD     28(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     104(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     180(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     256(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     332(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        576(CX), Z20
+	VMOVDQU32        1664(CX), Z21
+	VPBROADCASTD     32(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     108(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     184(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     260(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     336(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        640(CX), Z20
+	VMOVDQU32        1728(CX), Z21
+	VPBROADCASTD     36(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     112(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     188(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     264(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     340(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        704(CX), Z20
+	VMOVDQU32        1792(CX), Z21
+	VPBROADCASTD     40(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     116(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     192(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     268(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     344(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        768(CX), Z20
+	VMOVDQU32        1856(CX), Z21
+	VPBROADCASTD     44(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     120(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     196(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     272(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     348(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        832(CX), Z20
+	VMOVDQU32        1920(CX), Z21
+	VPBROADCASTD     48(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     124(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     200(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     276(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     352(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        896(CX), Z20
+	VMOVDQU32        1984(CX), Z21
+	VPBROADCASTD     52(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     128(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     204(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     280(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     356(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        960(CX), Z20
+	VMOVDQU32        2048(CX), Z21
+	VPBROADCASTD     56(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     132(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     208(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     284(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     360(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVDQU32        1024(CX), Z20
+	VMOVDQU32        2112(CX), Z21
+	VPBROADCASTD     60(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z10, Z10
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z11, Z11
+	VPBROADCASTD     136(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z12, Z12
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z13, Z13
+	VPBROADCASTD     212(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z14, Z14
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z15, Z15
+	VPBROADCASTD     288(AX), Z22
+	VPMADDWD         Z22, Z20, Z23
+	VPADDD           Z23, Z16, Z16
+	VPMADDWD         Z22, Z21, Z22
+	VPADDD           Z22, Z17, Z17
+	VPBROADCASTD     364(AX), Z22
+	VPMADDWD         Z22, Z20, Z20
+	VPADDD           Z20, Z18, Z18
+	VPMADDWD         Z22, Z21, Z20
+	VPADDD           Z20, Z19, Z19
+	VMOVUPS          (CX), Z20
+	VCVTDQ2PS        Z10, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 64(AX), Z10, Z0
+	VCVTDQ2PS        Z12, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 140(AX), Z10, Z2
+	VCVTDQ2PS        Z14, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 216(AX), Z10, Z4
+	VCVTDQ2PS        Z16, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 292(AX), Z10, Z6
+	VCVTDQ2PS        Z18, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 368(AX), Z10, Z8
+	VMOVUPS          1088(CX), Z10
+	VCVTDQ2PS        Z11, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 64(AX), Z11, Z1
+	VCVTDQ2PS        Z13, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 140(AX), Z11, Z3
+	VCVTDQ2PS        Z15, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 216(AX), Z11, Z5
+	VCVTDQ2PS        Z17, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 292(AX), Z11, Z7
+	VCVTDQ2PS        Z19, Z11
+	VMULPS           Z10, Z11, Z10
+	VFMADD231PS.BCST 368(AX), Z10, Z9
+	ADDQ             $0x00000880, CX
+	ADDQ             $0x000001c8, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VMOVUPS Z8, 1024(AX)
+	VMOVUPS Z9, 1088(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ8_0x6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ8_0x6(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	VBROADCASTSS lanes00000000<>+0(SB), Z8
+	VBROADCASTSS lanes00000000<>+0(SB), Z9
+	VBROADCASTSS lanes00000000<>+0(SB), Z10
+	VBROADCASTSS lanes00000000<>+0(SB), Z11
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	PREFETCHT1 640(DX)
+	PREFETCHT1 704(DX)
+	PREFETCHT1 768(DX)
+	PREFETCHT1 832(DX)
+	PREFETCHT1 896(DX)
+	PREFETCHT1 960(DX)
+	PREFETCHT1 1024(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     72(AX), Z12
+	VPBROADCASTD     72(AX), Z13
+	VPBROADCASTD     148(AX), Z14
+	VPBROADCASTD     148(AX), Z15
+	VPBROADCASTD     224(AX), Z16
+	VPBROADCASTD     224(AX), Z17
+	VPBROADCASTD     300(AX), Z18
+	VPBROADCASTD     300(AX), Z19
+	VPBROADCASTD     376(AX), Z20
+	VPBROADCASTD     376(AX), Z21
+	VPBROADCASTD     452(AX), Z22
+	VPBROADCASTD     452(AX), Z23
+	VMOVDQU32        64(CX), Z24
+	VMOVDQU32        1152(CX), Z25
+	VPBROADCASTD     (AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     76(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     152(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     228(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     304(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     380(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        128(CX), Z24
+	VMOVDQU32        1216(CX), Z25
+	VPBROADCASTD     4(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     80(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     156(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     232(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     308(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     384(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        192(CX), Z24
+	VMOVDQU32        1280(CX), Z25
+	VPBROADCASTD     8(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     84(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     160(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     236(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     312(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     388(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        256(CX), Z24
+	VMOVDQU32        1344(CX), Z25
+	VPBROADCASTD     12(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     88(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     164(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     240(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     316(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     392(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        320(CX), Z24
+	VMOVDQU32        1408(CX), Z25
+	VPBROADCASTD     16(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     92(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     168(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     244(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     320(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     396(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        384(CX), Z24
+	VMOVDQU32        1472(CX), Z25
+	VPBROADCASTD     20(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     96(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     172(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     248(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     324(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     400(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        448(CX), Z24
+	VMOVDQU32        1536(CX), Z25
+	VPBROADCASTD     24(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     100(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     176(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     252(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     328(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     404(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        512(CX), Z24
+	VMOVDQU32        1600(CX), Z25
+	VPBROADCASTD     28(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     104(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     180(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     256(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     332(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     408(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        576(CX), Z24
+	VMOVDQU32        1664(CX), Z25
+	VPBROADCASTD     32(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     108(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     184(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     260(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     336(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     412(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        640(CX), Z24
+	VMOVDQU32        1728(CX), Z25
+	VPBROADCASTD     36(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     112(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     188(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     264(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     340(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     416(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        704(CX), Z24
+	VMOVDQU32        1792(CX), Z25
+	VPBROADCASTD     40(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     116(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     192(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     268(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     344(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     420(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        768(CX), Z24
+	VMOVDQU32        1856(CX), Z25
+	VPBROADCASTD     44(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     120(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     196(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     272(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     348(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     424(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        832(CX), Z24
+	VMOVDQU32        1920(CX), Z25
+	VPBROADCASTD     48(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     124(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     200(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     276(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     352(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     428(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        896(CX), Z24
+	VMOVDQU32        1984(CX), Z25
+	VPBROADCASTD     52(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     128(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     204(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     280(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     356(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     432(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        960(CX), Z24
+	VMOVDQU32        2048(CX), Z25
+	VPBROADCASTD     56(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     132(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     208(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     284(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     360(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     436(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVDQU32        1024(CX), Z24
+	VMOVDQU32        2112(CX), Z25
+	VPBROADCASTD     60(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z12, Z12
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z13, Z13
+	VPBROADCASTD     136(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z14, Z14
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z15, Z15
+	VPBROADCASTD     212(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z16, Z16
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z17, Z17
+	VPBROADCASTD     288(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z18, Z18
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z19, Z19
+	VPBROADCASTD     364(AX), Z26
+	VPMADDWD         Z26, Z24, Z27
+	VPADDD           Z27, Z20, Z20
+	VPMADDWD         Z26, Z25, Z26
+	VPADDD           Z26, Z21, Z21
+	VPBROADCASTD     440(AX), Z26
+	VPMADDWD         Z26, Z24, Z24
+	VPADDD           Z24, Z22, Z22
+	VPMADDWD         Z26, Z25, Z24
+	VPADDD           Z24, Z23, Z23
+	VMOVUPS          (CX), Z24
+	VCVTDQ2PS        Z12, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 64(AX), Z12, Z0
+	VCVTDQ2PS        Z14, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 140(AX), Z12, Z2
+	VCVTDQ2PS        Z16, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 216(AX), Z12, Z4
+	VCVTDQ2PS        Z18, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 292(AX), Z12, Z6
+	VCVTDQ2PS        Z20, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 368(AX), Z12, Z8
+	VCVTDQ2PS        Z22, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 444(AX), Z12, Z10
+	VMOVUPS          1088(CX), Z12
+	VCVTDQ2PS        Z13, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 64(AX), Z13, Z1
+	VCVTDQ2PS        Z15, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 140(AX), Z13, Z3
+	VCVTDQ2PS        Z17, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 216(AX), Z13, Z5
+	VCVTDQ2PS        Z19, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 292(AX), Z13, Z7
+	VCVTDQ2PS        Z21, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 368(AX), Z13, Z9
+	VCVTDQ2PS        Z23, Z13
+	VMULPS           Z12, Z13, Z12
+	VFMADD231PS.BCST 444(AX), Z12, Z11
+	ADDQ             $0x00000880, CX
+	ADDQ             $0x000001c8, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VMOVUPS Z8, 1024(AX)
+	VMOVUPS Z9, 1088(AX)
+	VMOVUPS Z10, 1280(AX)
+	VMOVUPS Z11, 1344(AX)
+	VZEROUPPER
+	RET
+
+// func widen512BasicQ8_0(wide *byte, packed *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·widen512BasicQ8_0(SB), NOSPLIT, $0-24
+	MOVQ         wide+0(FP), AX
+	MOVQ         packed+8(FP), CX
+	VPBROADCASTD lanes00ff00ff<>+0(SB), Z0
+	MOVQ         blocks+16(FP), DX
+	CMPQ         DX, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z1
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing43
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+
+sparing43:
+	VMOVUPS   Z1, (AX)
+	VMOVDQU32 32(CX), Z1
+	VPANDD    Z0, Z1, Z2
+	VMOVDQU32 Z2, 64(AX)
+	VPSRLW    $0x08, Z1, Z1
+	VMOVDQU32 Z1, 128(AX)
+	VMOVDQU32 96(CX), Z1
+	VPANDD    Z0, Z1, Z2
+	VMOVDQU32 Z2, 192(AX)
+	VPSRLW    $0x08, Z1, Z1
+	VMOVDQU32 Z1, 256(AX)
+	VMOVDQU32 160(CX), Z1
+	VPANDD    Z0, Z1, Z2
+	VMOVDQU32 Z2, 320(AX)
+	VPSRLW    $0x08, Z1, Z1
+	VMOVDQU32 Z1, 384(AX)
+	VMOVDQU32 224(CX), Z1
+	VPANDD    Z0, Z1, Z2
+	VMOVDQU32 Z2, 448(AX)
+	VPSRLW    $0x08, Z1, Z1
+	VMOVDQU32 Z1, 512(AX)
+	VMOVDQU32 288(CX), Z1
+	VPANDD    Z0, Z1, Z2
+	VMOVDQU32 Z2, 576(AX)
+	VPSRLW    $0x08, Z1, Z1
+	VMOVDQU32 Z1, 640(AX)
+	VMOVDQU32 352(CX), Z1
+	VPANDD    Z0, Z1, Z2
+	VMOVDQU32 Z2, 704(AX)
+	VPSRLW    $0x08, Z1, Z1
+	VMOVDQU32 Z1, 768(AX)
+	VMOVDQU32 416(CX), Z1
+	VPANDD    Z0, Z1, Z2
+	VMOVDQU32 Z2, 832(AX)
+	VPSRLW    $0x08, Z1, Z1
+	VMOVDQU32 Z1, 896(AX)
+	VMOVDQU32 480(CX), Z1
+	VPANDD    Z0, Z1, Z2
+	VMOVDQU32 Z2, 960(AX)
+	VPSRLW    $0x08, Z1, Z1
+	VMOVDQU32 Z1, 1024(AX)
+	ADDQ      $0x00000880, AX
+	ADDQ      $0x00000220, CX
+	SUBQ      $0x01, DX
+	CMPQ      DX, $0x01
+	JGE       block
+
+block_end:
+	VZEROUPPER
+	RET
+
+DATA lanes00ff00ff<>+0(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+4(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+8(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+12(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+16(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+20(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+24(SB)/4, $0x00ff00ff
+DATA lanes00ff00ff<>+28(SB)/4, $0x00ff00ff
+GLOBL lanes00ff00ff<>(SB), RODATA|NOPTR, $32
+
+// func direct512BasicQ8_0x1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ8_0x1(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VPBROADCASTD lanes00ff00ff<>+0(SB), Z1
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z2
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing44
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+	JMP        asked44
+
+sparing44:
+	PREFETCHT1 2080(CX)
+
+asked44:
+	VPBROADCASTD     72(BX), Z3
+	VMOVDQU32        32(CX), Z4
+	VPANDD           Z1, Z4, Z5
+	VPBROADCASTD     (BX), Z6
+	VPMADDWD         Z6, Z5, Z5
+	VPADDD           Z5, Z3, Z3
+	VPSRLW           $0x08, Z4, Z4
+	VPBROADCASTD     4(BX), Z5
+	VPMADDWD         Z5, Z4, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        96(CX), Z4
+	VPANDD           Z1, Z4, Z5
+	VPBROADCASTD     8(BX), Z6
+	VPMADDWD         Z6, Z5, Z5
+	VPADDD           Z5, Z3, Z3
+	VPSRLW           $0x08, Z4, Z4
+	VPBROADCASTD     12(BX), Z5
+	VPMADDWD         Z5, Z4, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        160(CX), Z4
+	VPANDD           Z1, Z4, Z5
+	VPBROADCASTD     16(BX), Z6
+	VPMADDWD         Z6, Z5, Z5
+	VPADDD           Z5, Z3, Z3
+	VPSRLW           $0x08, Z4, Z4
+	VPBROADCASTD     20(BX), Z5
+	VPMADDWD         Z5, Z4, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        224(CX), Z4
+	VPANDD           Z1, Z4, Z5
+	VPBROADCASTD     24(BX), Z6
+	VPMADDWD         Z6, Z5, Z5
+	VPADDD           Z5, Z3, Z3
+	VPSRLW           $0x08, Z4, Z4
+	VPBROADCASTD     28(BX), Z5
+	VPMADDWD         Z5, Z4, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        288(CX), Z4
+	VPANDD           Z1, Z4, Z5
+	VPBROADCASTD     32(BX), Z6
+	VPMADDWD         Z6, Z5, Z5
+	VPADDD           Z5, Z3, Z3
+	VPSRLW           $0x08, Z4, Z4
+	VPBROADCASTD     36(BX), Z5
+	VPMADDWD         Z5, Z4, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        352(CX), Z4
+	VPANDD           Z1, Z4, Z5
+	VPBROADCASTD     40(BX), Z6
+	VPMADDWD         Z6, Z5, Z5
+	VPADDD           Z5, Z3, Z3
+	VPSRLW           $0x08, Z4, Z4
+	VPBROADCASTD     44(BX), Z5
+	VPMADDWD         Z5, Z4, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        416(CX), Z4
+	VPANDD           Z1, Z4, Z5
+	VPBROADCASTD     48(BX), Z6
+	VPMADDWD         Z6, Z5, Z5
+	VPADDD           Z5, Z3, Z3
+	VPSRLW           $0x08, Z4, Z4
+	VPBROADCASTD     52(BX), Z5
+	VPMADDWD         Z5, Z4, Z4
+	VPADDD           Z4, Z3, Z3
+	VMOVDQU32        480(CX), Z4
+	VPANDD           Z1, Z4, Z5
+	VPBROADCASTD     56(BX), Z6
+	VPMADDWD         Z6, Z5, Z5
+	VPADDD           Z5, Z3, Z3
+	VPSRLW           $0x08, Z4, Z4
+	VPBROADCASTD     60(BX), Z5
+	VPMADDWD         Z5, Z4, Z4
+	VPADDD           Z4, Z3, Z3
+	VCVTDQ2PS        Z3, Z3
+	VMULPS           Z2, Z3, Z2
+	VFMADD231PS.BCST 64(BX), Z2, Z0
+	ADDQ             $0x000001c8, BX
+	ADDQ             $0x00000220, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ8_0x2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ8_0x2(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VPBROADCASTD lanes00ff00ff<>+0(SB), Z2
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z3
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing45
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+	JMP        asked45
+
+sparing45:
+	PREFETCHT1 2080(CX)
+
+asked45:
+	VPBROADCASTD     72(BX), Z4
+	VPBROADCASTD     148(BX), Z5
+	VMOVDQU32        32(CX), Z6
+	VPANDD           Z2, Z6, Z7
+	VPBROADCASTD     (BX), Z8
+	VPMADDWD         Z8, Z7, Z8
+	VPADDD           Z8, Z4, Z4
+	VPBROADCASTD     76(BX), Z8
+	VPMADDWD         Z8, Z7, Z7
+	VPADDD           Z7, Z5, Z5
+	VPSRLW           $0x08, Z6, Z6
+	VPBROADCASTD     4(BX), Z7
+	VPMADDWD         Z7, Z6, Z7
+	VPADDD           Z7, Z4, Z4
+	VPBROADCASTD     80(BX), Z7
+	VPMADDWD         Z7, Z6, Z6
+	VPADDD           Z6, Z5, Z5
+	VMOVDQU32        96(CX), Z6
+	VPANDD           Z2, Z6, Z7
+	VPBROADCASTD     8(BX), Z8
+	VPMADDWD         Z8, Z7, Z8
+	VPADDD           Z8, Z4, Z4
+	VPBROADCASTD     84(BX), Z8
+	VPMADDWD         Z8, Z7, Z7
+	VPADDD           Z7, Z5, Z5
+	VPSRLW           $0x08, Z6, Z6
+	VPBROADCASTD     12(BX), Z7
+	VPMADDWD         Z7, Z6, Z7
+	VPADDD           Z7, Z4, Z4
+	VPBROADCASTD     88(BX), Z7
+	VPMADDWD         Z7, Z6, Z6
+	VPADDD           Z6, Z5, Z5
+	VMOVDQU32        160(CX), Z6
+	VPANDD           Z2, Z6, Z7
+	VPBROADCASTD     16(BX), Z8
+	VPMADDWD         Z8, Z7, Z8
+	VPADDD           Z8, Z4, Z4
+	VPBROADCASTD     92(BX), Z8
+	VPMADDWD         Z8, Z7, Z7
+	VPADDD           Z7, Z5, Z5
+	VPSRLW           $0x08, Z6, Z6
+	VPBROADCASTD     20(BX), Z7
+	VPMADDWD         Z7, Z6, Z7
+	VPADDD           Z7, Z4, Z4
+	VPBROADCASTD     96(BX), Z7
+	VPMADDWD         Z7, Z6, Z6
+	VPADDD           Z6, Z5, Z5
+	VMOVDQU32        224(CX), Z6
+	VPANDD           Z2, Z6, Z7
+	VPBROADCASTD     24(BX), Z8
+	VPMADDWD         Z8, Z7, Z8
+	VPADDD           Z8, Z4, Z4
+	VPBROADCASTD     100(BX), Z8
+	VPMADDWD         Z8, Z7, Z7
+	VPADDD           Z7, Z5, Z5
+	VPSRLW           $0x08, Z6, Z6
+	VPBROADCASTD     28(BX), Z7
+	VPMADDWD         Z7, Z6, Z7
+	VPADDD           Z7, Z4, Z4
+	VPBROADCASTD     104(BX), Z7
+	VPMADDWD         Z7, Z6, Z6
+	VPADDD           Z6, Z5, Z5
+	VMOVDQU32        288(CX), Z6
+	VPANDD           Z2, Z6, Z7
+	VPBROADCASTD     32(BX), Z8
+	VPMADDWD         Z8, Z7, Z8
+	VPADDD           Z8, Z4, Z4
+	VPBROADCASTD     108(BX), Z8
+	VPMADDWD         Z8, Z7, Z7
+	VPADDD           Z7, Z5, Z5
+	VPSRLW           $0x08, Z6, Z6
+	VPBROADCASTD     36(BX), Z7
+	VPMADDWD         Z7, Z6, Z7
+	VPADDD           Z7, Z4, Z4
+	VPBROADCASTD     112(BX), Z7
+	VPMADDWD         Z7, Z6, Z6
+	VPADDD           Z6, Z5, Z5
+	VMOVDQU32        352(CX), Z6
+	VPANDD           Z2, Z6, Z7
+	VPBROADCASTD     40(BX), Z8
+	VPMADDWD         Z8, Z7, Z8
+	VPADDD           Z8, Z4, Z4
+	VPBROADCASTD     116(BX), Z8
+	VPMADDWD         Z8, Z7, Z7
+	VPADDD           Z7, Z5, Z5
+	VPSRLW           $0x08, Z6, Z6
+	VPBROADCASTD     44(BX), Z7
+	VPMADDWD         Z7, Z6, Z7
+	VPADDD           Z7, Z4, Z4
+	VPBROADCASTD     120(BX), Z7
+	VPMADDWD         Z7, Z6, Z6
+	VPADDD           Z6, Z5, Z5
+	VMOVDQU32        416(CX), Z6
+	VPANDD           Z2, Z6, Z7
+	VPBROADCASTD     48(BX), Z8
+	VPMADDWD         Z8, Z7, Z8
+	VPADDD           Z8, Z4, Z4
+	VPBROADCASTD     124(BX), Z8
+	VPMADDWD         Z8, Z7, Z7
+	VPADDD           Z7, Z5, Z5
+	VPSRLW           $0x08, Z6, Z6
+	VPBROADCASTD     52(BX), Z7
+	VPMADDWD         Z7, Z6, Z7
+	VPADDD           Z7, Z4, Z4
+	VPBROADCASTD     128(BX), Z7
+	VPMADDWD         Z7, Z6, Z6
+	VPADDD           Z6, Z5, Z5
+	VMOVDQU32        480(CX), Z6
+	VPANDD           Z2, Z6, Z7
+	VPBROADCASTD     56(BX), Z8
+	VPMADDWD         Z8, Z7, Z8
+	VPADDD           Z8, Z4, Z4
+	VPBROADCASTD     132(BX), Z8
+	VPMADDWD         Z8, Z7, Z7
+	VPADDD           Z7, Z5, Z5
+	VPSRLW           $0x08, Z6, Z6
+	VPBROADCASTD     60(BX), Z7
+	VPMADDWD         Z7, Z6, Z7
+	VPADDD           Z7, Z4, Z4
+	VPBROADCASTD     136(BX), Z7
+	VPMADDWD         Z7, Z6, Z6
+	VPADDD           Z6, Z5, Z5
+	VCVTDQ2PS        Z4, Z4
+	VMULPS           Z3, Z4, Z4
+	VFMADD231PS.BCST 64(BX), Z4, Z0
+	VCVTDQ2PS        Z5, Z4
+	VMULPS           Z3, Z4, Z3
+	VFMADD231PS.BCST 140(BX), Z3, Z1
+	ADDQ             $0x000001c8, BX
+	ADDQ             $0x00000220, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ8_0x3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ8_0x3(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VPBROADCASTD lanes00ff00ff<>+0(SB), Z3
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z4
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing46
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+	JMP        asked46
+
+sparing46:
+	PREFETCHT1 2080(CX)
+
+asked46:
+	VPBROADCASTD     72(BX), Z5
+	VPBROADCASTD     148(BX), Z6
+	VPBROADCASTD     224(BX), Z7
+	VMOVDQU32        32(CX), Z8
+	VPANDD           Z3, Z8, Z9
+	VPBROADCASTD     (BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     76(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z6, Z6
+	VPBROADCASTD     152(BX), Z10
+	VPMADDWD         Z10, Z9, Z9
+	VPADDD           Z9, Z7, Z7
+	VPSRLW           $0x08, Z8, Z8
+	VPBROADCASTD     4(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z5, Z5
+	VPBROADCASTD     80(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z6, Z6
+	VPBROADCASTD     156(BX), Z9
+	VPMADDWD         Z9, Z8, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        96(CX), Z8
+	VPANDD           Z3, Z8, Z9
+	VPBROADCASTD     8(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     84(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z6, Z6
+	VPBROADCASTD     160(BX), Z10
+	VPMADDWD         Z10, Z9, Z9
+	VPADDD           Z9, Z7, Z7
+	VPSRLW           $0x08, Z8, Z8
+	VPBROADCASTD     12(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z5, Z5
+	VPBROADCASTD     88(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z6, Z6
+	VPBROADCASTD     164(BX), Z9
+	VPMADDWD         Z9, Z8, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        160(CX), Z8
+	VPANDD           Z3, Z8, Z9
+	VPBROADCASTD     16(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     92(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z6, Z6
+	VPBROADCASTD     168(BX), Z10
+	VPMADDWD         Z10, Z9, Z9
+	VPADDD           Z9, Z7, Z7
+	VPSRLW           $0x08, Z8, Z8
+	VPBROADCASTD     20(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z5, Z5
+	VPBROADCASTD     96(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z6, Z6
+	VPBROADCASTD     172(BX), Z9
+	VPMADDWD         Z9, Z8, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        224(CX), Z8
+	VPANDD           Z3, Z8, Z9
+	VPBROADCASTD     24(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     100(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z6, Z6
+	VPBROADCASTD     176(BX), Z10
+	VPMADDWD         Z10, Z9, Z9
+	VPADDD           Z9, Z7, Z7
+	VPSRLW           $0x08, Z8, Z8
+	VPBROADCASTD     28(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z5, Z5
+	VPBROADCASTD     104(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z6, Z6
+	VPBROADCASTD     180(BX), Z9
+	VPMADDWD         Z9, Z8, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        288(CX), Z8
+	VPANDD           Z3, Z8, Z9
+	VPBROADCASTD     32(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     108(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z6, Z6
+	VPBROADCASTD     184(BX), Z10
+	VPMADDWD         Z10, Z9, Z9
+	VPADDD           Z9, Z7, Z7
+	VPSRLW           $0x08, Z8, Z8
+	VPBROADCASTD     36(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z5, Z5
+	VPBROADCASTD     112(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z6, Z6
+	VPBROADCASTD     188(BX), Z9
+	VPMADDWD         Z9, Z8, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        352(CX), Z8
+	VPANDD           Z3, Z8, Z9
+	VPBROADCASTD     40(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     116(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z6, Z6
+	VPBROADCASTD     192(BX), Z10
+	VPMADDWD         Z10, Z9, Z9
+	VPADDD           Z9, Z7, Z7
+	VPSRLW           $0x08, Z8, Z8
+	VPBROADCASTD     44(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z5, Z5
+	VPBROADCASTD     120(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z6, Z6
+	VPBROADCASTD     196(BX), Z9
+	VPMADDWD         Z9, Z8, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        416(CX), Z8
+	VPANDD           Z3, Z8, Z9
+	VPBROADCASTD     48(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     124(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z6, Z6
+	VPBROADCASTD     200(BX), Z10
+	VPMADDWD         Z10, Z9, Z9
+	VPADDD           Z9, Z7, Z7
+	VPSRLW           $0x08, Z8, Z8
+	VPBROADCASTD     52(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z5, Z5
+	VPBROADCASTD     128(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z6, Z6
+	VPBROADCASTD     204(BX), Z9
+	VPMADDWD         Z9, Z8, Z8
+	VPADDD           Z8, Z7, Z7
+	VMOVDQU32        480(CX), Z8
+	VPANDD           Z3, Z8, Z9
+	VPBROADCASTD     56(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z5, Z5
+	VPBROADCASTD     132(BX), Z10
+	VPMADDWD         Z10, Z9, Z10
+	VPADDD           Z10, Z6, Z6
+	VPBROADCASTD     208(BX), Z10
+	VPMADDWD         Z10, Z9, Z9
+	VPADDD           Z9, Z7, Z7
+	VPSRLW           $0x08, Z8, Z8
+	VPBROADCASTD     60(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z5, Z5
+	VPBROADCASTD     136(BX), Z9
+	VPMADDWD         Z9, Z8, Z9
+	VPADDD           Z9, Z6, Z6
+	VPBROADCASTD     212(BX), Z9
+	VPMADDWD         Z9, Z8, Z8
+	VPADDD           Z8, Z7, Z7
+	VCVTDQ2PS        Z5, Z5
+	VMULPS           Z4, Z5, Z5
+	VFMADD231PS.BCST 64(BX), Z5, Z0
+	VCVTDQ2PS        Z6, Z5
+	VMULPS           Z4, Z5, Z5
+	VFMADD231PS.BCST 140(BX), Z5, Z1
+	VCVTDQ2PS        Z7, Z5
+	VMULPS           Z4, Z5, Z4
+	VFMADD231PS.BCST 216(BX), Z4, Z2
+	ADDQ             $0x000001c8, BX
+	ADDQ             $0x00000220, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ8_0x4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ8_0x4(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VPBROADCASTD lanes00ff00ff<>+0(SB), Z4
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z5
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing47
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+	JMP        asked47
+
+sparing47:
+	PREFETCHT1 2080(CX)
+
+asked47:
+	VPBROADCASTD     72(BX), Z6
+	VPBROADCASTD     148(BX), Z7
+	VPBROADCASTD     224(BX), Z8
+	VPBROADCASTD     300(BX), Z9
+	VMOVDQU32        32(CX), Z10
+	VPANDD           Z4, Z10, Z11
+	VPBROADCASTD     (BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z6, Z6
+	VPBROADCASTD     76(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z7, Z7
+	VPBROADCASTD     152(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z8, Z8
+	VPBROADCASTD     228(BX), Z12
+	VPMADDWD         Z12, Z11, Z11
+	VPADDD           Z11, Z9, Z9
+	VPSRLW           $0x08, Z10, Z10
+	VPBROADCASTD     4(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z6, Z6
+	VPBROADCASTD     80(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z7, Z7
+	VPBROADCASTD     156(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z8, Z8
+	VPBROADCASTD     232(BX), Z11
+	VPMADDWD         Z11, Z10, Z10
+	VPADDD           Z10, Z9, Z9
+	VMOVDQU32        96(CX), Z10
+	VPANDD           Z4, Z10, Z11
+	VPBROADCASTD     8(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z6, Z6
+	VPBROADCASTD     84(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z7, Z7
+	VPBROADCASTD     160(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z8, Z8
+	VPBROADCASTD     236(BX), Z12
+	VPMADDWD         Z12, Z11, Z11
+	VPADDD           Z11, Z9, Z9
+	VPSRLW           $0x08, Z10, Z10
+	VPBROADCASTD     12(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z6, Z6
+	VPBROADCASTD     88(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z7, Z7
+	VPBROADCASTD     164(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z8, Z8
+	VPBROADCASTD     240(BX), Z11
+	VPMADDWD         Z11, Z10, Z10
+	VPADDD           Z10, Z9, Z9
+	VMOVDQU32        160(CX), Z10
+	VPANDD           Z4, Z10, Z11
+	VPBROADCASTD     16(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z6, Z6
+	VPBROADCASTD     92(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z7, Z7
+	VPBROADCASTD     168(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z8, Z8
+	VPBROADCASTD     244(BX), Z12
+	VPMADDWD         Z12, Z11, Z11
+	VPADDD           Z11, Z9, Z9
+	VPSRLW           $0x08, Z10, Z10
+	VPBROADCASTD     20(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z6, Z6
+	VPBROADCASTD     96(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z7, Z7
+	VPBROADCASTD     172(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z8, Z8
+	VPBROADCASTD     248(BX), Z11
+	VPMADDWD         Z11, Z10, Z10
+	VPADDD           Z10, Z9, Z9
+	VMOVDQU32        224(CX), Z10
+	VPANDD           Z4, Z10, Z11
+	VPBROADCASTD     24(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z6, Z6
+	VPBROADCASTD     100(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z7, Z7
+	VPBROADCASTD     176(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z8, Z8
+	VPBROADCASTD     252(BX), Z12
+	VPMADDWD         Z12, Z11, Z11
+	VPADDD           Z11, Z9, Z9
+	VPSRLW           $0x08, Z10, Z10
+	VPBROADCASTD     28(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z6, Z6
+	VPBROADCASTD     104(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z7, Z7
+	VPBROADCASTD     180(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z8, Z8
+	VPBROADCASTD     256(BX), Z11
+	VPMADDWD         Z11, Z10, Z10
+	VPADDD           Z10, Z9, Z9
+	VMOVDQU32        288(CX), Z10
+	VPANDD           Z4, Z10, Z11
+	VPBROADCASTD     32(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z6, Z6
+	VPBROADCASTD     108(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z7, Z7
+	VPBROADCASTD     184(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z8, Z8
+	VPBROADCASTD     260(BX), Z12
+	VPMADDWD         Z12, Z11, Z11
+	VPADDD           Z11, Z9, Z9
+	VPSRLW           $0x08, Z10, Z10
+	VPBROADCASTD     36(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z6, Z6
+	VPBROADCASTD     112(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z7, Z7
+	VPBROADCASTD     188(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z8, Z8
+	VPBROADCASTD     264(BX), Z11
+	VPMADDWD         Z11, Z10, Z10
+	VPADDD           Z10, Z9, Z9
+	VMOVDQU32        352(CX), Z10
+	VPANDD           Z4, Z10, Z11
+	VPBROADCASTD     40(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z6, Z6
+	VPBROADCASTD     116(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z7, Z7
+	VPBROADCASTD     192(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z8, Z8
+	VPBROADCASTD     268(BX), Z12
+	VPMADDWD         Z12, Z11, Z11
+	VPADDD           Z11, Z9, Z9
+	VPSRLW           $0x08, Z10, Z10
+	VPBROADCASTD     44(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z6, Z6
+	VPBROADCASTD     120(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z7, Z7
+	VPBROADCASTD     196(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z8, Z8
+	VPBROADCASTD     272(BX), Z11
+	VPMADDWD         Z11, Z10, Z10
+	VPADDD           Z10, Z9, Z9
+	VMOVDQU32        416(CX), Z10
+	VPANDD           Z4, Z10, Z11
+	VPBROADCASTD     48(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z6, Z6
+	VPBROADCASTD     124(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z7, Z7
+	VPBROADCASTD     200(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z8, Z8
+	VPBROADCASTD     276(BX), Z12
+	VPMADDWD         Z12, Z11, Z11
+	VPADDD           Z11, Z9, Z9
+	VPSRLW           $0x08, Z10, Z10
+	VPBROADCASTD     52(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z6, Z6
+	VPBROADCASTD     128(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z7, Z7
+	VPBROADCASTD     204(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z8, Z8
+	VPBROADCASTD     280(BX), Z11
+	VPMADDWD         Z11, Z10, Z10
+	VPADDD           Z10, Z9, Z9
+	VMOVDQU32        480(CX), Z10
+	VPANDD           Z4, Z10, Z11
+	VPBROADCASTD     56(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z6, Z6
+	VPBROADCASTD     132(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z7, Z7
+	VPBROADCASTD     208(BX), Z12
+	VPMADDWD         Z12, Z11, Z12
+	VPADDD           Z12, Z8, Z8
+	VPBROADCASTD     284(BX), Z12
+	VPMADDWD         Z12, Z11, Z11
+	VPADDD           Z11, Z9, Z9
+	VPSRLW           $0x08, Z10, Z10
+	VPBROADCASTD     60(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z6, Z6
+	VPBROADCASTD     136(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z7, Z7
+	VPBROADCASTD     212(BX), Z11
+	VPMADDWD         Z11, Z10, Z11
+	VPADDD           Z11, Z8, Z8
+	VPBROADCASTD     288(BX), Z11
+	VPMADDWD         Z11, Z10, Z10
+	VPADDD           Z10, Z9, Z9
+	VCVTDQ2PS        Z6, Z6
+	VMULPS           Z5, Z6, Z6
+	VFMADD231PS.BCST 64(BX), Z6, Z0
+	VCVTDQ2PS        Z7, Z6
+	VMULPS           Z5, Z6, Z6
+	VFMADD231PS.BCST 140(BX), Z6, Z1
+	VCVTDQ2PS        Z8, Z6
+	VMULPS           Z5, Z6, Z6
+	VFMADD231PS.BCST 216(BX), Z6, Z2
+	VCVTDQ2PS        Z9, Z6
+	VMULPS           Z5, Z6, Z5
+	VFMADD231PS.BCST 292(BX), Z5, Z3
+	ADDQ             $0x000001c8, BX
+	ADDQ             $0x00000220, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ8_0x5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ8_0x5(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VPBROADCASTD lanes00ff00ff<>+0(SB), Z5
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z6
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing48
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+	JMP        asked48
+
+sparing48:
+	PREFETCHT1 2080(CX)
+
+asked48:
+	VPBROADCASTD     72(BX), Z7
+	VPBROADCASTD     148(BX), Z8
+	VPBROADCASTD     224(BX), Z9
+	VPBROADCASTD     300(BX), Z10
+	VPBROADCASTD     376(BX), Z11
+	VMOVDQU32        32(CX), Z12
+	VPANDD           Z5, Z12, Z13
+	VPBROADCASTD     (BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     76(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z8, Z8
+	VPBROADCASTD     152(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     228(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z10, Z10
+	VPBROADCASTD     304(BX), Z14
+	VPMADDWD         Z14, Z13, Z13
+	VPADDD           Z13, Z11, Z11
+	VPSRLW           $0x08, Z12, Z12
+	VPBROADCASTD     4(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z7, Z7
+	VPBROADCASTD     80(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z8, Z8
+	VPBROADCASTD     156(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z9, Z9
+	VPBROADCASTD     232(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z10, Z10
+	VPBROADCASTD     308(BX), Z13
+	VPMADDWD         Z13, Z12, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        96(CX), Z12
+	VPANDD           Z5, Z12, Z13
+	VPBROADCASTD     8(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     84(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z8, Z8
+	VPBROADCASTD     160(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     236(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z10, Z10
+	VPBROADCASTD     312(BX), Z14
+	VPMADDWD         Z14, Z13, Z13
+	VPADDD           Z13, Z11, Z11
+	VPSRLW           $0x08, Z12, Z12
+	VPBROADCASTD     12(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z7, Z7
+	VPBROADCASTD     88(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z8, Z8
+	VPBROADCASTD     164(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z9, Z9
+	VPBROADCASTD     240(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z10, Z10
+	VPBROADCASTD     316(BX), Z13
+	VPMADDWD         Z13, Z12, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        160(CX), Z12
+	VPANDD           Z5, Z12, Z13
+	VPBROADCASTD     16(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     92(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z8, Z8
+	VPBROADCASTD     168(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     244(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z10, Z10
+	VPBROADCASTD     320(BX), Z14
+	VPMADDWD         Z14, Z13, Z13
+	VPADDD           Z13, Z11, Z11
+	VPSRLW           $0x08, Z12, Z12
+	VPBROADCASTD     20(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z7, Z7
+	VPBROADCASTD     96(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z8, Z8
+	VPBROADCASTD     172(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z9, Z9
+	VPBROADCASTD     248(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z10, Z10
+	VPBROADCASTD     324(BX), Z13
+	VPMADDWD         Z13, Z12, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        224(CX), Z12
+	VPANDD           Z5, Z12, Z13
+	VPBROADCASTD     24(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     100(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z8, Z8
+	VPBROADCASTD     176(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     252(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z10, Z10
+	VPBROADCASTD     328(BX), Z14
+	VPMADDWD         Z14, Z13, Z13
+	VPADDD           Z13, Z11, Z11
+	VPSRLW           $0x08, Z12, Z12
+	VPBROADCASTD     28(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z7, Z7
+	VPBROADCASTD     104(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z8, Z8
+	VPBROADCASTD     180(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z9, Z9
+	VPBROADCASTD     256(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z10, Z10
+	VPBROADCASTD     332(BX), Z13
+	VPMADDWD         Z13, Z12, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        288(CX), Z12
+	VPANDD           Z5, Z12, Z13
+	VPBROADCASTD     32(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     108(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z8, Z8
+	VPBROADCASTD     184(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     260(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z10, Z10
+	VPBROADCASTD     336(BX), Z14
+	VPMADDWD         Z14, Z13, Z13
+	VPADDD           Z13, Z11, Z11
+	VPSRLW           $0x08, Z12, Z12
+	VPBROADCASTD     36(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z7, Z7
+	VPBROADCASTD     112(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z8, Z8
+	VPBROADCASTD     188(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z9, Z9
+	VPBROADCASTD     264(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z10, Z10
+	VPBROADCASTD     340(BX), Z13
+	VPMADDWD         Z13, Z12, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        352(CX), Z12
+	VPANDD           Z5, Z12, Z13
+	VPBROADCASTD     40(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     116(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z8, Z8
+	VPBROADCASTD     192(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     268(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z10, Z10
+	VPBROADCASTD     344(BX), Z14
+	VPMADDWD         Z14, Z13, Z13
+	VPADDD           Z13, Z11, Z11
+	VPSRLW           $0x08, Z12, Z12
+	VPBROADCASTD     44(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z7, Z7
+	VPBROADCASTD     120(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z8, Z8
+	VPBROADCASTD     196(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z9, Z9
+	VPBROADCASTD     272(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z10, Z10
+	VPBROADCASTD     348(BX), Z13
+	VPMADDWD         Z13, Z12, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        416(CX), Z12
+	VPANDD           Z5, Z12, Z13
+	VPBROADCASTD     48(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     124(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z8, Z8
+	VPBROADCASTD     200(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     276(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z10, Z10
+	VPBROADCASTD     352(BX), Z14
+	VPMADDWD         Z14, Z13, Z13
+	VPADDD           Z13, Z11, Z11
+	VPSRLW           $0x08, Z12, Z12
+	VPBROADCASTD     52(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z7, Z7
+	VPBROADCASTD     128(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z8, Z8
+	VPBROADCASTD     204(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z9, Z9
+	VPBROADCASTD     280(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z10, Z10
+	VPBROADCASTD     356(BX), Z13
+	VPMADDWD         Z13, Z12, Z12
+	VPADDD           Z12, Z11, Z11
+	VMOVDQU32        480(CX), Z12
+	VPANDD           Z5, Z12, Z13
+	VPBROADCASTD     56(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z7, Z7
+	VPBROADCASTD     132(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z8, Z8
+	VPBROADCASTD     208(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z9, Z9
+	VPBROADCASTD     284(BX), Z14
+	VPMADDWD         Z14, Z13, Z14
+	VPADDD           Z14, Z10, Z10
+	VPBROADCASTD     360(BX), Z14
+	VPMADDWD         Z14, Z13, Z13
+	VPADDD           Z13, Z11, Z11
+	VPSRLW           $0x08, Z12, Z12
+	VPBROADCASTD     60(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z7, Z7
+	VPBROADCASTD     136(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z8, Z8
+	VPBROADCASTD     212(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z9, Z9
+	VPBROADCASTD     288(BX), Z13
+	VPMADDWD         Z13, Z12, Z13
+	VPADDD           Z13, Z10, Z10
+	VPBROADCASTD     364(BX), Z13
+	VPMADDWD         Z13, Z12, Z12
+	VPADDD           Z12, Z11, Z11
+	VCVTDQ2PS        Z7, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 64(BX), Z7, Z0
+	VCVTDQ2PS        Z8, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 140(BX), Z7, Z1
+	VCVTDQ2PS        Z9, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 216(BX), Z7, Z2
+	VCVTDQ2PS        Z10, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 292(BX), Z7, Z3
+	VCVTDQ2PS        Z11, Z7
+	VMULPS           Z6, Z7, Z6
+	VFMADD231PS.BCST 368(BX), Z6, Z4
+	ADDQ             $0x000001c8, BX
+	ADDQ             $0x00000220, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	VMOVUPS Z4, 1024(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ8_0x6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ8_0x6(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VPBROADCASTD lanes00ff00ff<>+0(SB), Z6
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z7
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing49
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	PREFETCHT0 4512(CX)
+	PREFETCHT0 4576(CX)
+	PREFETCHT0 4640(CX)
+	JMP        asked49
+
+sparing49:
+	PREFETCHT1 2080(CX)
+
+asked49:
+	VPBROADCASTD     72(BX), Z8
+	VPBROADCASTD     148(BX), Z9
+	VPBROADCASTD     224(BX), Z10
+	VPBROADCASTD     300(BX), Z11
+	VPBROADCASTD     376(BX), Z12
+	VPBROADCASTD     452(BX), Z13
+	VMOVDQU32        32(CX), Z14
+	VPANDD           Z6, Z14, Z15
+	VPBROADCASTD     (BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z8, Z8
+	VPBROADCASTD     76(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z9, Z9
+	VPBROADCASTD     152(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z10, Z10
+	VPBROADCASTD     228(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z11, Z11
+	VPBROADCASTD     304(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z12, Z12
+	VPBROADCASTD     380(BX), Z16
+	VPMADDWD         Z16, Z15, Z15
+	VPADDD           Z15, Z13, Z13
+	VPSRLW           $0x08, Z14, Z14
+	VPBROADCASTD     4(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z8, Z8
+	VPBROADCASTD     80(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z9, Z9
+	VPBROADCASTD     156(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z10, Z10
+	VPBROADCASTD     232(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z11, Z11
+	VPBROADCASTD     308(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z12, Z12
+	VPBROADCASTD     384(BX), Z15
+	VPMADDWD         Z15, Z14, Z14
+	VPADDD           Z14, Z13, Z13
+	VMOVDQU32        96(CX), Z14
+	VPANDD           Z6, Z14, Z15
+	VPBROADCASTD     8(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z8, Z8
+	VPBROADCASTD     84(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z9, Z9
+	VPBROADCASTD     160(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z10, Z10
+	VPBROADCASTD     236(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z11, Z11
+	VPBROADCASTD     312(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z12, Z12
+	VPBROADCASTD     388(BX), Z16
+	VPMADDWD         Z16, Z15, Z15
+	VPADDD           Z15, Z13, Z13
+	VPSRLW           $0x08, Z14, Z14
+	VPBROADCASTD     12(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z8, Z8
+	VPBROADCASTD     88(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z9, Z9
+	VPBROADCASTD     164(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z10, Z10
+	VPBROADCASTD     240(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z11, Z11
+	VPBROADCASTD     316(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z12, Z12
+	VPBROADCASTD     392(BX), Z15
+	VPMADDWD         Z15, Z14, Z14
+	VPADDD           Z14, Z13, Z13
+	VMOVDQU32        160(CX), Z14
+	VPANDD           Z6, Z14, Z15
+	VPBROADCASTD     16(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z8, Z8
+	VPBROADCASTD     92(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z9, Z9
+	VPBROADCASTD     168(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z10, Z10
+	VPBROADCASTD     244(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z11, Z11
+	VPBROADCASTD     320(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z12, Z12
+	VPBROADCASTD     396(BX), Z16
+	VPMADDWD         Z16, Z15, Z15
+	VPADDD           Z15, Z13, Z13
+	VPSRLW           $0x08, Z14, Z14
+	VPBROADCASTD     20(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z8, Z8
+	VPBROADCASTD     96(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z9, Z9
+	VPBROADCASTD     172(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z10, Z10
+	VPBROADCASTD     248(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z11, Z11
+	VPBROADCASTD     324(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z12, Z12
+	VPBROADCASTD     400(BX), Z15
+	VPMADDWD         Z15, Z14, Z14
+	VPADDD           Z14, Z13, Z13
+	VMOVDQU32        224(CX), Z14
+	VPANDD           Z6, Z14, Z15
+	VPBROADCASTD     24(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z8, Z8
+	VPBROADCASTD     100(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z9, Z9
+	VPBROADCASTD     176(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z10, Z10
+	VPBROADCASTD     252(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z11, Z11
+	VPBROADCASTD     328(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z12, Z12
+	VPBROADCASTD     404(BX), Z16
+	VPMADDWD         Z16, Z15, Z15
+	VPADDD           Z15, Z13, Z13
+	VPSRLW           $0x08, Z14, Z14
+	VPBROADCASTD     28(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z8, Z8
+	VPBROADCASTD     104(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z9, Z9
+	VPBROADCASTD     180(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z10, Z10
+	VPBROADCASTD     256(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z11, Z11
+	VPBROADCASTD     332(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z12, Z12
+	VPBROADCASTD     408(BX), Z15
+	VPMADDWD         Z15, Z14, Z14
+	VPADDD           Z14, Z13, Z13
+	VMOVDQU32        288(CX), Z14
+	VPANDD           Z6, Z14, Z15
+	VPBROADCASTD     32(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z8, Z8
+	VPBROADCASTD     108(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z9, Z9
+	VPBROADCASTD     184(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z10, Z10
+	VPBROADCASTD     260(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z11, Z11
+	VPBROADCASTD     336(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z12, Z12
+	VPBROADCASTD     412(BX), Z16
+	VPMADDWD         Z16, Z15, Z15
+	VPADDD           Z15, Z13, Z13
+	VPSRLW           $0x08, Z14, Z14
+	VPBROADCASTD     36(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z8, Z8
+	VPBROADCASTD     112(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z9, Z9
+	VPBROADCASTD     188(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z10, Z10
+	VPBROADCASTD     264(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z11, Z11
+	VPBROADCASTD     340(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z12, Z12
+	VPBROADCASTD     416(BX), Z15
+	VPMADDWD         Z15, Z14, Z14
+	VPADDD           Z14, Z13, Z13
+	VMOVDQU32        352(CX), Z14
+	VPANDD           Z6, Z14, Z15
+	VPBROADCASTD     40(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z8, Z8
+	VPBROADCASTD     116(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z9, Z9
+	VPBROADCASTD     192(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z10, Z10
+	VPBROADCASTD     268(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z11, Z11
+	VPBROADCASTD     344(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z12, Z12
+	VPBROADCASTD     420(BX), Z16
+	VPMADDWD         Z16, Z15, Z15
+	VPADDD           Z15, Z13, Z13
+	VPSRLW           $0x08, Z14, Z14
+	VPBROADCASTD     44(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z8, Z8
+	VPBROADCASTD     120(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z9, Z9
+	VPBROADCASTD     196(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z10, Z10
+	VPBROADCASTD     272(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z11, Z11
+	VPBROADCASTD     348(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z12, Z12
+	VPBROADCASTD     424(BX), Z15
+	VPMADDWD         Z15, Z14, Z14
+	VPADDD           Z14, Z13, Z13
+	VMOVDQU32        416(CX), Z14
+	VPANDD           Z6, Z14, Z15
+	VPBROADCASTD     48(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z8, Z8
+	VPBROADCASTD     124(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z9, Z9
+	VPBROADCASTD     200(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z10, Z10
+	VPBROADCASTD     276(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z11, Z11
+	VPBROADCASTD     352(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z12, Z12
+	VPBROADCASTD     428(BX), Z16
+	VPMADDWD         Z16, Z15, Z15
+	VPADDD           Z15, Z13, Z13
+	VPSRLW           $0x08, Z14, Z14
+	VPBROADCASTD     52(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z8, Z8
+	VPBROADCASTD     128(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z9, Z9
+	VPBROADCASTD     204(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z10, Z10
+	VPBROADCASTD     280(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z11, Z11
+	VPBROADCASTD     356(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z12, Z12
+	VPBROADCASTD     432(BX), Z15
+	VPMADDWD         Z15, Z14, Z14
+	VPADDD           Z14, Z13, Z13
+	VMOVDQU32        480(CX), Z14
+	VPANDD           Z6, Z14, Z15
+	VPBROADCASTD     56(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z8, Z8
+	VPBROADCASTD     132(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z9, Z9
+	VPBROADCASTD     208(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z10, Z10
+	VPBROADCASTD     284(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z11, Z11
+	VPBROADCASTD     360(BX), Z16
+	VPMADDWD         Z16, Z15, Z16
+	VPADDD           Z16, Z12, Z12
+	VPBROADCASTD     436(BX), Z16
+	VPMADDWD         Z16, Z15, Z15
+	VPADDD           Z15, Z13, Z13
+	VPSRLW           $0x08, Z14, Z14
+	VPBROADCASTD     60(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z8, Z8
+	VPBROADCASTD     136(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z9, Z9
+	VPBROADCASTD     212(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z10, Z10
+	VPBROADCASTD     288(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z11, Z11
+	VPBROADCASTD     364(BX), Z15
+	VPMADDWD         Z15, Z14, Z15
+	VPADDD           Z15, Z12, Z12
+	VPBROADCASTD     440(BX), Z15
+	VPMADDWD         Z15, Z14, Z14
+	VPADDD           Z14, Z13, Z13
+	VCVTDQ2PS        Z8, Z8
+	VMULPS           Z7, Z8, Z8
+	VFMADD231PS.BCST 64(BX), Z8, Z0
+	VCVTDQ2PS        Z9, Z8
+	VMULPS           Z7, Z8, Z8
+	VFMADD231PS.BCST 140(BX), Z8, Z1
+	VCVTDQ2PS        Z10, Z8
+	VMULPS           Z7, Z8, Z8
+	VFMADD231PS.BCST 216(BX), Z8, Z2
+	VCVTDQ2PS        Z11, Z8
+	VMULPS           Z7, Z8, Z8
+	VFMADD231PS.BCST 292(BX), Z8, Z3
+	VCVTDQ2PS        Z12, Z8
+	VMULPS           Z7, Z8, Z8
+	VFMADD231PS.BCST 368(BX), Z8, Z4
+	VCVTDQ2PS        Z13, Z8
+	VMULPS           Z7, Z8, Z7
+	VFMADD231PS.BCST 444(BX), Z7, Z5
+	ADDQ             $0x000001c8, BX
+	ADDQ             $0x00000220, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	VMOVUPS Z4, 1024(AX)
+	VMOVUPS Z5, 1280(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ4_0x1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ4_0x1(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     40(AX), Z2
+	VPBROADCASTD     40(AX), Z3
+	VMOVDQU32        64(CX), Z4
+	VMOVDQU32        640(CX), Z5
+	VPBROADCASTD     (AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        128(CX), Z4
+	VMOVDQU32        704(CX), Z5
+	VPBROADCASTD     4(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        192(CX), Z4
+	VMOVDQU32        768(CX), Z5
+	VPBROADCASTD     8(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        256(CX), Z4
+	VMOVDQU32        832(CX), Z5
+	VPBROADCASTD     12(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        320(CX), Z4
+	VMOVDQU32        896(CX), Z5
+	VPBROADCASTD     16(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        384(CX), Z4
+	VMOVDQU32        960(CX), Z5
+	VPBROADCASTD     20(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        448(CX), Z4
+	VMOVDQU32        1024(CX), Z5
+	VPBROADCASTD     24(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        512(CX), Z4
+	VMOVDQU32        1088(CX), Z5
+	VPBROADCASTD     28(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VPBROADCASTD     lanes00010001<>+0(SB), Z4
+	VPMADDWD         Z4, Z2, Z2
+	VPMADDWD         Z4, Z3, Z3
+	VMOVUPS          (CX), Z4
+	VCVTDQ2PS        Z2, Z2
+	VMULPS           Z4, Z2, Z2
+	VFMADD231PS.BCST 32(AX), Z2, Z0
+	VMOVUPS          576(CX), Z2
+	VCVTDQ2PS        Z3, Z3
+	VMULPS           Z2, Z3, Z2
+	VFMADD231PS.BCST 32(AX), Z2, Z1
+	ADDQ             $0x00000480, CX
+	ADDQ             $0x00000108, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VZEROUPPER
+	RET
+
+DATA lanes00010001<>+0(SB)/4, $0x00010001
+DATA lanes00010001<>+4(SB)/4, $0x00010001
+DATA lanes00010001<>+8(SB)/4, $0x00010001
+DATA lanes00010001<>+12(SB)/4, $0x00010001
+DATA lanes00010001<>+16(SB)/4, $0x00010001
+DATA lanes00010001<>+20(SB)/4, $0x00010001
+DATA lanes00010001<>+24(SB)/4, $0x00010001
+DATA lanes00010001<>+28(SB)/4, $0x00010001
+GLOBL lanes00010001<>(SB), RODATA|NOPTR, $32
+
+// func wide512BasicQ4_0x2(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ4_0x2(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     40(AX), Z4
+	VPBROADCASTD     40(AX), Z5
+	VPBROADCASTD     84(AX), Z6
+	VPBROADCASTD     84(AX), Z7
+	VMOVDQU32        64(CX), Z8
+	VMOVDQU32        640(CX), Z9
+	VPBROADCASTD     (AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     44(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        128(CX), Z8
+	VMOVDQU32        704(CX), Z9
+	VPBROADCASTD     4(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     48(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        192(CX), Z8
+	VMOVDQU32        768(CX), Z9
+	VPBROADCASTD     8(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     52(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        256(CX), Z8
+	VMOVDQU32        832(CX), Z9
+	VPBROADCASTD     12(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     56(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        320(CX), Z8
+	VMOVDQU32        896(CX), Z9
+	VPBROADCASTD     16(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     60(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        384(CX), Z8
+	VMOVDQU32        960(CX), Z9
+	VPBROADCASTD     20(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     64(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        448(CX), Z8
+	VMOVDQU32        1024(CX), Z9
+	VPBROADCASTD     24(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     68(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        512(CX), Z8
+	VMOVDQU32        1088(CX), Z9
+	VPBROADCASTD     28(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     72(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VPBROADCASTD     lanes00010001<>+0(SB), Z8
+	VPMADDWD         Z8, Z4, Z4
+	VPMADDWD         Z8, Z5, Z5
+	VPMADDWD         Z8, Z6, Z6
+	VPMADDWD         Z8, Z7, Z7
+	VMOVUPS          (CX), Z8
+	VCVTDQ2PS        Z4, Z4
+	VMULPS           Z8, Z4, Z4
+	VFMADD231PS.BCST 32(AX), Z4, Z0
+	VCVTDQ2PS        Z6, Z4
+	VMULPS           Z8, Z4, Z4
+	VFMADD231PS.BCST 76(AX), Z4, Z2
+	VMOVUPS          576(CX), Z4
+	VCVTDQ2PS        Z5, Z5
+	VMULPS           Z4, Z5, Z5
+	VFMADD231PS.BCST 32(AX), Z5, Z1
+	VCVTDQ2PS        Z7, Z5
+	VMULPS           Z4, Z5, Z4
+	VFMADD231PS.BCST 76(AX), Z4, Z3
+	ADDQ             $0x00000480, CX
+	ADDQ             $0x00000108, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ4_0x3(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ4_0x3(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     40(AX), Z6
+	VPBROADCASTD     40(AX), Z7
+	VPBROADCASTD     84(AX), Z8
+	VPBROADCASTD     84(AX), Z9
+	VPBROADCASTD     128(AX), Z10
+	VPBROADCASTD     128(AX), Z11
+	VMOVDQU32        64(CX), Z12
+	VMOVDQU32        640(CX), Z13
+	VPBROADCASTD     (AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     44(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     88(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        128(CX), Z12
+	VMOVDQU32        704(CX), Z13
+	VPBROADCASTD     4(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     48(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     92(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        192(CX), Z12
+	VMOVDQU32        768(CX), Z13
+	VPBROADCASTD     8(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     52(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     96(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        256(CX), Z12
+	VMOVDQU32        832(CX), Z13
+	VPBROADCASTD     12(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     56(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     100(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        320(CX), Z12
+	VMOVDQU32        896(CX), Z13
+	VPBROADCASTD     16(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     60(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     104(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        384(CX), Z12
+	VMOVDQU32        960(CX), Z13
+	VPBROADCASTD     20(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     64(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     108(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        448(CX), Z12
+	VMOVDQU32        1024(CX), Z13
+	VPBROADCASTD     24(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     68(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     112(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        512(CX), Z12
+	VMOVDQU32        1088(CX), Z13
+	VPBROADCASTD     28(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     72(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     116(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VPBROADCASTD     lanes00010001<>+0(SB), Z12
+	VPMADDWD         Z12, Z6, Z6
+	VPMADDWD         Z12, Z7, Z7
+	VPMADDWD         Z12, Z8, Z8
+	VPMADDWD         Z12, Z9, Z9
+	VPMADDWD         Z12, Z10, Z10
+	VPMADDWD         Z12, Z11, Z11
+	VMOVUPS          (CX), Z12
+	VCVTDQ2PS        Z6, Z6
+	VMULPS           Z12, Z6, Z6
+	VFMADD231PS.BCST 32(AX), Z6, Z0
+	VCVTDQ2PS        Z8, Z6
+	VMULPS           Z12, Z6, Z6
+	VFMADD231PS.BCST 76(AX), Z6, Z2
+	VCVTDQ2PS        Z10, Z6
+	VMULPS           Z12, Z6, Z6
+	VFMADD231PS.BCST 120(AX), Z6, Z4
+	VMOVUPS          576(CX), Z6
+	VCVTDQ2PS        Z7, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 32(AX), Z7, Z1
+	VCVTDQ2PS        Z9, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 76(AX), Z7, Z3
+	VCVTDQ2PS        Z11, Z7
+	VMULPS           Z6, Z7, Z6
+	VFMADD231PS.BCST 120(AX), Z6, Z5
+	ADDQ             $0x00000480, CX
+	ADDQ             $0x00000108, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ4_0x4(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ4_0x4(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     40(AX), Z8
+	VPBROADCASTD     40(AX), Z9
+	VPBROADCASTD     84(AX), Z10
+	VPBROADCASTD     84(AX), Z11
+	VPBROADCASTD     128(AX), Z12
+	VPBROADCASTD     128(AX), Z13
+	VPBROADCASTD     172(AX), Z14
+	VPBROADCASTD     172(AX), Z15
+	VMOVDQU32        64(CX), Z16
+	VMOVDQU32        640(CX), Z17
+	VPBROADCASTD     (AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     44(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     88(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     132(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        128(CX), Z16
+	VMOVDQU32        704(CX), Z17
+	VPBROADCASTD     4(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     48(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     92(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     136(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        192(CX), Z16
+	VMOVDQU32        768(CX), Z17
+	VPBROADCASTD     8(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     52(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     96(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     140(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        256(CX), Z16
+	VMOVDQU32        832(CX), Z17
+	VPBROADCASTD     12(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     56(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     100(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     144(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        320(CX), Z16
+	VMOVDQU32        896(CX), Z17
+	VPBROADCASTD     16(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     60(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     104(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     148(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        384(CX), Z16
+	VMOVDQU32        960(CX), Z17
+	VPBROADCASTD     20(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     64(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     108(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     152(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        448(CX), Z16
+	VMOVDQU32        1024(CX), Z17
+	VPBROADCASTD     24(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     68(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     112(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     156(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        512(CX), Z16
+	VMOVDQU32        1088(CX), Z17
+	VPBROADCASTD     28(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     72(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     116(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     160(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VPBROADCASTD     lanes00010001<>+0(SB), Z16
+	VPMADDWD         Z16, Z8, Z8
+	VPMADDWD         Z16, Z9, Z9
+	VPMADDWD         Z16, Z10, Z10
+	VPMADDWD         Z16, Z11, Z11
+	VPMADDWD         Z16, Z12, Z12
+	VPMADDWD         Z16, Z13, Z13
+	VPMADDWD         Z16, Z14, Z14
+	VPMADDWD         Z16, Z15, Z15
+	VMOVUPS          (CX), Z16
+	VCVTDQ2PS        Z8, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 32(AX), Z8, Z0
+	VCVTDQ2PS        Z10, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 76(AX), Z8, Z2
+	VCVTDQ2PS        Z12, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 120(AX), Z8, Z4
+	VCVTDQ2PS        Z14, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 164(AX), Z8, Z6
+	VMOVUPS          576(CX), Z8
+	VCVTDQ2PS        Z9, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 32(AX), Z9, Z1
+	VCVTDQ2PS        Z11, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 76(AX), Z9, Z3
+	VCVTDQ2PS        Z13, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 120(AX), Z9, Z5
+	VCVTDQ2PS        Z15, Z9
+	VMULPS           Z8, Z9, Z8
+	VFMADD231PS.BCST 164(AX), Z8, Z7
+	ADDQ             $0x00000480, CX
+	ADDQ             $0x00000108, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ4_0x5(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ4_0x5(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	VBROADCASTSS lanes00000000<>+0(SB), Z8
+	VBROADCASTSS lanes00000000<>+0(SB), Z9
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     40(AX), Z10
+	VPBROADCASTD     40(AX), Z11
+	VPBROADCASTD     84(AX), Z12
+	VPBROADCASTD     84(AX), Z13
+	VPBROADCASTD     128(AX), Z14
+	VPBROADCASTD     128(AX), Z15
+	VPBROADCASTD     172(AX), Z16
+	VPBROADCASTD     172(AX), Z17
+	VPBROADCASTD     216(AX), Z18
+	VPBROADCASTD     216(AX), Z19
+	VMOVDQU32        64(CX), Z20
+	VMOVDQU32        640(CX), Z21
+	VPBROADCASTD     (AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     44(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     88(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     132(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     176(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        128(CX), Z20
+	VMOVDQU32        704(CX), Z21
+	VPBROADCASTD     4(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     48(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     92(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     136(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     180(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        192(CX), Z20
+	VMOVDQU32        768(CX), Z21
+	VPBROADCASTD     8(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     52(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     96(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     140(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     184(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        256(CX), Z20
+	VMOVDQU32        832(CX), Z21
+	VPBROADCASTD     12(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     56(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     100(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     144(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     188(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        320(CX), Z20
+	VMOVDQU32        896(CX), Z21
+	VPBROADCASTD     16(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     60(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     104(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     148(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     192(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        384(CX), Z20
+	VMOVDQU32        960(CX), Z21
+	VPBROADCASTD     20(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     64(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     108(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     152(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     196(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        448(CX), Z20
+	VMOVDQU32        1024(CX), Z21
+	VPBROADCASTD     24(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     68(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     112(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     156(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     200(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        512(CX), Z20
+	VMOVDQU32        1088(CX), Z21
+	VPBROADCASTD     28(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     72(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     116(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     160(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     204(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VPBROADCASTD     lanes00010001<>+0(SB), Z20
+	VPMADDWD         Z20, Z10, Z10
+	VPMADDWD         Z20, Z11, Z11
+	VPMADDWD         Z20, Z12, Z12
+	VPMADDWD         Z20, Z13, Z13
+	VPMADDWD         Z20, Z14, Z14
+	VPMADDWD         Z20, Z15, Z15
+	VPMADDWD         Z20, Z16, Z16
+	VPMADDWD         Z20, Z17, Z17
+	VPMADDWD         Z20, Z18, Z18
+	VPMADDWD         Z20, Z19, Z19
+	VMOVUPS          (CX), Z20
+	VCVTDQ2PS        Z10, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 32(AX), Z10, Z0
+	VCVTDQ2PS        Z12, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 76(AX), Z10, Z2
+	VCVTDQ2PS        Z14, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 120(AX), Z10, Z4
+	VCVTDQ2PS        Z16, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 164(AX), Z10, Z6
+	VCVTDQ2PS        Z18, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 208(AX), Z10, Z8
+	VMOVUPS          576(CX), Z10
+	VCVTDQ2PS        Z11, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 32(AX), Z11, Z1
+	VCVTDQ2PS        Z13, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 76(AX), Z11, Z3
+	VCVTDQ2PS        Z15, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 120(AX), Z11, Z5
+	VCVTDQ2PS        Z17, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 164(AX), Z11, Z7
+	VCVTDQ2PS        Z19, Z11
+	VMULPS           Z10, Z11, Z10
+	VFMADD231PS.BCST 208(AX), Z10, Z9
+	ADDQ             $0x00000480, CX
+	ADDQ             $0x00000108, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VMOVUPS Z8, 1024(AX)
+	VMOVUPS Z9, 1088(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ4_0x6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ4_0x6(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	VBROADCASTSS lanes00000000<>+0(SB), Z8
+	VBROADCASTSS lanes00000000<>+0(SB), Z9
+	VBROADCASTSS lanes00000000<>+0(SB), Z10
+	VBROADCASTSS lanes00000000<>+0(SB), Z11
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     40(AX), Z12
+	VPBROADCASTD     40(AX), Z13
+	VPBROADCASTD     84(AX), Z14
+	VPBROADCASTD     84(AX), Z15
+	VPBROADCASTD     128(AX), Z16
+	VPBROADCASTD     128(AX), Z17
+	VPBROADCASTD     172(AX), Z18
+	VPBROADCASTD     172(AX), Z19
+	VPBROADCASTD     216(AX), Z20
+	VPBROADCASTD     216(AX), Z21
+	VPBROADCASTD     260(AX), Z22
+	VPBROADCASTD     260(AX), Z23
+	VMOVDQU32        64(CX), Z24
+	VMOVDQU32        640(CX), Z25
+	VPBROADCASTD     (AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     44(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     88(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     132(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     176(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     220(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        128(CX), Z24
+	VMOVDQU32        704(CX), Z25
+	VPBROADCASTD     4(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     48(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     92(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     136(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     180(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     224(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        192(CX), Z24
+	VMOVDQU32        768(CX), Z25
+	VPBROADCASTD     8(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     52(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     96(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     140(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     184(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     228(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        256(CX), Z24
+	VMOVDQU32        832(CX), Z25
+	VPBROADCASTD     12(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     56(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     100(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     144(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     188(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     232(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        320(CX), Z24
+	VMOVDQU32        896(CX), Z25
+	VPBROADCASTD     16(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     60(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     104(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     148(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     192(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     236(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        384(CX), Z24
+	VMOVDQU32        960(CX), Z25
+	VPBROADCASTD     20(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     64(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     108(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     152(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     196(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     240(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        448(CX), Z24
+	VMOVDQU32        1024(CX), Z25
+	VPBROADCASTD     24(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     68(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     112(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     156(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     200(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     244(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        512(CX), Z24
+	VMOVDQU32        1088(CX), Z25
+	VPBROADCASTD     28(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     72(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     116(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     160(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     204(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     248(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VPBROADCASTD     lanes00010001<>+0(SB), Z24
+	VPMADDWD         Z24, Z12, Z12
+	VPMADDWD         Z24, Z13, Z13
+	VPMADDWD         Z24, Z14, Z14
+	VPMADDWD         Z24, Z15, Z15
+	VPMADDWD         Z24, Z16, Z16
+	VPMADDWD         Z24, Z17, Z17
+	VPMADDWD         Z24, Z18, Z18
+	VPMADDWD         Z24, Z19, Z19
+	VPMADDWD         Z24, Z20, Z20
+	VPMADDWD         Z24, Z21, Z21
+	VPMADDWD         Z24, Z22, Z22
+	VPMADDWD         Z24, Z23, Z23
+	VMOVUPS          (CX), Z24
+	VCVTDQ2PS        Z12, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 32(AX), Z12, Z0
+	VCVTDQ2PS        Z14, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 76(AX), Z12, Z2
+	VCVTDQ2PS        Z16, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 120(AX), Z12, Z4
+	VCVTDQ2PS        Z18, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 164(AX), Z12, Z6
+	VCVTDQ2PS        Z20, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 208(AX), Z12, Z8
+	VCVTDQ2PS        Z22, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 252(AX), Z12, Z10
+	VMOVUPS          576(CX), Z12
+	VCVTDQ2PS        Z13, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 32(AX), Z13, Z1
+	VCVTDQ2PS        Z15, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 76(AX), Z13, Z3
+	VCVTDQ2PS        Z17, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 120(AX), Z13, Z5
+	VCVTDQ2PS        Z19, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 164(AX), Z13, Z7
+	VCVTDQ2PS        Z21, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 208(AX), Z13, Z9
+	VCVTDQ2PS        Z23, Z13
+	VMULPS           Z12, Z13, Z12
+	VFMADD231PS.BCST 252(AX), Z12, Z11
+	ADDQ             $0x00000480, CX
+	ADDQ             $0x00000108, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VMOVUPS Z8, 1024(AX)
+	VMOVUPS Z9, 1088(AX)
+	VMOVUPS Z10, 1280(AX)
+	VMOVUPS Z11, 1344(AX)
+	VZEROUPPER
+	RET
+
+// func widen512BasicQ4_0(wide *byte, packed *byte, blocks int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·widen512BasicQ4_0(SB), NOSPLIT, $0-24
+	MOVQ         wide+0(FP), AX
+	MOVQ         packed+8(FP), CX
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z0
+	MOVQ         blocks+16(FP), DX
+	CMPQ         DX, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z1
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing50
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+
+sparing50:
+	VMOVUPS   Z1, (AX)
+	VMOVDQU32 32(CX), Z1
+	VPANDD    Z0, Z1, Z2
+	VMOVDQU32 Z2, 64(AX)
+	VPSRLD    $0x04, Z1, Z1
+	VPANDD    Z0, Z1, Z1
+	VMOVDQU32 Z1, 128(AX)
+	VMOVDQU32 96(CX), Z1
+	VPANDD    Z0, Z1, Z2
+	VMOVDQU32 Z2, 192(AX)
+	VPSRLD    $0x04, Z1, Z1
+	VPANDD    Z0, Z1, Z1
+	VMOVDQU32 Z1, 256(AX)
+	VMOVDQU32 160(CX), Z1
+	VPANDD    Z0, Z1, Z2
+	VMOVDQU32 Z2, 320(AX)
+	VPSRLD    $0x04, Z1, Z1
+	VPANDD    Z0, Z1, Z1
+	VMOVDQU32 Z1, 384(AX)
+	VMOVDQU32 224(CX), Z1
+	VPANDD    Z0, Z1, Z2
+	VMOVDQU32 Z2, 448(AX)
+	VPSRLD    $0x04, Z1, Z1
+	VPANDD    Z0, Z1, Z1
+	VMOVDQU32 Z1, 512(AX)
+	ADDQ      $0x00000480, AX
+	ADDQ      $0x00000120, CX
+	SUBQ      $0x01, DX
+	CMPQ      DX, $0x01
+	JGE       block
+
+block_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ4_0x1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ4_0x1(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z1
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z2
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing51
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	JMP        asked51
+
+sparing51:
+	PREFETCHT1 2080(CX)
+
+asked51:
+	VPBROADCASTD     40(BX), Z3
+	VMOVDQU32        32(CX), Z4
+	VPANDD           Z1, Z4, Z5
+	VPBROADCASTD     (BX), Z6
+	VPMADDUBSW       Z6, Z5, Z5
+	VPADDW           Z5, Z3, Z3
+	VPSRLD           $0x04, Z4, Z4
+	VPANDD           Z1, Z4, Z4
+	VPBROADCASTD     4(BX), Z5
+	VPMADDUBSW       Z5, Z4, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        96(CX), Z4
+	VPANDD           Z1, Z4, Z5
+	VPBROADCASTD     8(BX), Z6
+	VPMADDUBSW       Z6, Z5, Z5
+	VPADDW           Z5, Z3, Z3
+	VPSRLD           $0x04, Z4, Z4
+	VPANDD           Z1, Z4, Z4
+	VPBROADCASTD     12(BX), Z5
+	VPMADDUBSW       Z5, Z4, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        160(CX), Z4
+	VPANDD           Z1, Z4, Z5
+	VPBROADCASTD     16(BX), Z6
+	VPMADDUBSW       Z6, Z5, Z5
+	VPADDW           Z5, Z3, Z3
+	VPSRLD           $0x04, Z4, Z4
+	VPANDD           Z1, Z4, Z4
+	VPBROADCASTD     20(BX), Z5
+	VPMADDUBSW       Z5, Z4, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        224(CX), Z4
+	VPANDD           Z1, Z4, Z5
+	VPBROADCASTD     24(BX), Z6
+	VPMADDUBSW       Z6, Z5, Z5
+	VPADDW           Z5, Z3, Z3
+	VPSRLD           $0x04, Z4, Z4
+	VPANDD           Z1, Z4, Z4
+	VPBROADCASTD     28(BX), Z5
+	VPMADDUBSW       Z5, Z4, Z4
+	VPADDW           Z4, Z3, Z3
+	VPBROADCASTD     lanes00010001<>+0(SB), Z4
+	VPMADDWD         Z4, Z3, Z3
+	VCVTDQ2PS        Z3, Z3
+	VMULPS           Z2, Z3, Z2
+	VFMADD231PS.BCST 32(BX), Z2, Z0
+	ADDQ             $0x00000108, BX
+	ADDQ             $0x00000120, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ4_0x2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ4_0x2(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z2
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z3
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing52
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	JMP        asked52
+
+sparing52:
+	PREFETCHT1 2080(CX)
+
+asked52:
+	VPBROADCASTD     40(BX), Z4
+	VPBROADCASTD     84(BX), Z5
+	VMOVDQU32        32(CX), Z6
+	VPANDD           Z2, Z6, Z7
+	VPBROADCASTD     (BX), Z8
+	VPMADDUBSW       Z8, Z7, Z8
+	VPADDW           Z8, Z4, Z4
+	VPBROADCASTD     44(BX), Z8
+	VPMADDUBSW       Z8, Z7, Z7
+	VPADDW           Z7, Z5, Z5
+	VPSRLD           $0x04, Z6, Z6
+	VPANDD           Z2, Z6, Z6
+	VPBROADCASTD     4(BX), Z7
+	VPMADDUBSW       Z7, Z6, Z7
+	VPADDW           Z7, Z4, Z4
+	VPBROADCASTD     48(BX), Z7
+	VPMADDUBSW       Z7, Z6, Z6
+	VPADDW           Z6, Z5, Z5
+	VMOVDQU32        96(CX), Z6
+	VPANDD           Z2, Z6, Z7
+	VPBROADCASTD     8(BX), Z8
+	VPMADDUBSW       Z8, Z7, Z8
+	VPADDW           Z8, Z4, Z4
+	VPBROADCASTD     52(BX), Z8
+	VPMADDUBSW       Z8, Z7, Z7
+	VPADDW           Z7, Z5, Z5
+	VPSRLD           $0x04, Z6, Z6
+	VPANDD           Z2, Z6, Z6
+	VPBROADCASTD     12(BX), Z7
+	VPMADDUBSW       Z7, Z6, Z7
+	VPADDW           Z7, Z4, Z4
+	VPBROADCASTD     56(BX), Z7
+	VPMADDUBSW       Z7, Z6, Z6
+	VPADDW           Z6, Z5, Z5
+	VMOVDQU32        160(CX), Z6
+	VPANDD           Z2, Z6, Z7
+	VPBROADCASTD     16(BX), Z8
+	VPMADDUBSW       Z8, Z7, Z8
+	VPADDW           Z8, Z4, Z4
+	VPBROADCASTD     60(BX), Z8
+	VPMADDUBSW       Z8, Z7, Z7
+	VPADDW           Z7, Z5, Z5
+	VPSRLD           $0x04, Z6, Z6
+	VPANDD           Z2, Z6, Z6
+	VPBROADCASTD     20(BX), Z7
+	VPMADDUBSW       Z7, Z6, Z7
+	VPADDW           Z7, Z4, Z4
+	VPBROADCASTD     64(BX), Z7
+	VPMADDUBSW       Z7, Z6, Z6
+	VPADDW           Z6, Z5, Z5
+	VMOVDQU32        224(CX), Z6
+	VPANDD           Z2, Z6, Z7
+	VPBROADCASTD     24(BX), Z8
+	VPMADDUBSW       Z8, Z7, Z8
+	VPADDW           Z8, Z4, Z4
+	VPBROADCASTD     68(BX), Z8
+	VPMADDUBSW       Z8, Z7, Z7
+	VPADDW           Z7, Z5, Z5
+	VPSRLD           $0x04, Z6, Z6
+	VPANDD           Z2, Z6, Z6
+	VPBROADCASTD     28(BX), Z7
+	VPMADDUBSW       Z7, Z6, Z7
+	VPADDW           Z7, Z4, Z4
+	VPBROADCASTD     72(BX), Z7
+	VPMADDUBSW       Z7, Z6, Z6
+	VPADDW           Z6, Z5, Z5
+	VPBROADCASTD     lanes00010001<>+0(SB), Z6
+	VPMADDWD         Z6, Z4, Z4
+	VPMADDWD         Z6, Z5, Z5
+	VCVTDQ2PS        Z4, Z4
+	VMULPS           Z3, Z4, Z4
+	VFMADD231PS.BCST 32(BX), Z4, Z0
+	VCVTDQ2PS        Z5, Z4
+	VMULPS           Z3, Z4, Z3
+	VFMADD231PS.BCST 76(BX), Z3, Z1
+	ADDQ             $0x00000108, BX
+	ADDQ             $0x00000120, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ4_0x3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ4_0x3(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z3
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z4
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing53
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	JMP        asked53
+
+sparing53:
+	PREFETCHT1 2080(CX)
+
+asked53:
+	VPBROADCASTD     40(BX), Z5
+	VPBROADCASTD     84(BX), Z6
+	VPBROADCASTD     128(BX), Z7
+	VMOVDQU32        32(CX), Z8
+	VPANDD           Z3, Z8, Z9
+	VPBROADCASTD     (BX), Z10
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     44(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z6, Z6
+	VPBROADCASTD     88(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z9
+	VPADDW           Z9, Z7, Z7
+	VPSRLD           $0x04, Z8, Z8
+	VPANDD           Z3, Z8, Z8
+	VPBROADCASTD     4(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z9
+	VPADDW           Z9, Z5, Z5
+	VPBROADCASTD     48(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z9
+	VPADDW           Z9, Z6, Z6
+	VPBROADCASTD     92(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        96(CX), Z8
+	VPANDD           Z3, Z8, Z9
+	VPBROADCASTD     8(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     52(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z6, Z6
+	VPBROADCASTD     96(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z9
+	VPADDW           Z9, Z7, Z7
+	VPSRLD           $0x04, Z8, Z8
+	VPANDD           Z3, Z8, Z8
+	VPBROADCASTD     12(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z9
+	VPADDW           Z9, Z5, Z5
+	VPBROADCASTD     56(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z9
+	VPADDW           Z9, Z6, Z6
+	VPBROADCASTD     100(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        160(CX), Z8
+	VPANDD           Z3, Z8, Z9
+	VPBROADCASTD     16(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     60(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z6, Z6
+	VPBROADCASTD     104(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z9
+	VPADDW           Z9, Z7, Z7
+	VPSRLD           $0x04, Z8, Z8
+	VPANDD           Z3, Z8, Z8
+	VPBROADCASTD     20(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z9
+	VPADDW           Z9, Z5, Z5
+	VPBROADCASTD     64(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z9
+	VPADDW           Z9, Z6, Z6
+	VPBROADCASTD     108(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        224(CX), Z8
+	VPANDD           Z3, Z8, Z9
+	VPBROADCASTD     24(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     68(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z6, Z6
+	VPBROADCASTD     112(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z9
+	VPADDW           Z9, Z7, Z7
+	VPSRLD           $0x04, Z8, Z8
+	VPANDD           Z3, Z8, Z8
+	VPBROADCASTD     28(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z9
+	VPADDW           Z9, Z5, Z5
+	VPBROADCASTD     72(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z9
+	VPADDW           Z9, Z6, Z6
+	VPBROADCASTD     116(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z8
+	VPADDW           Z8, Z7, Z7
+	VPBROADCASTD     lanes00010001<>+0(SB), Z8
+	VPMADDWD         Z8, Z5, Z5
+	VPMADDWD         Z8, Z6, Z6
+	VPMADDWD         Z8, Z7, Z7
+	VCVTDQ2PS        Z5, Z5
+	VMULPS           Z4, Z5, Z5
+	VFMADD231PS.BCST 32(BX), Z5, Z0
+	VCVTDQ2PS        Z6, Z5
+	VMULPS           Z4, Z5, Z5
+	VFMADD231PS.BCST 76(BX), Z5, Z1
+	VCVTDQ2PS        Z7, Z5
+	VMULPS           Z4, Z5, Z4
+	VFMADD231PS.BCST 120(BX), Z4, Z2
+	ADDQ             $0x00000108, BX
+	ADDQ             $0x00000120, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ4_0x4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ4_0x4(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z4
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z5
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing54
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	JMP        asked54
+
+sparing54:
+	PREFETCHT1 2080(CX)
+
+asked54:
+	VPBROADCASTD     40(BX), Z6
+	VPBROADCASTD     84(BX), Z7
+	VPBROADCASTD     128(BX), Z8
+	VPBROADCASTD     172(BX), Z9
+	VMOVDQU32        32(CX), Z10
+	VPANDD           Z4, Z10, Z11
+	VPBROADCASTD     (BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z6, Z6
+	VPBROADCASTD     44(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z7, Z7
+	VPBROADCASTD     88(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z8, Z8
+	VPBROADCASTD     132(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z11
+	VPADDW           Z11, Z9, Z9
+	VPSRLD           $0x04, Z10, Z10
+	VPANDD           Z4, Z10, Z10
+	VPBROADCASTD     4(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z6, Z6
+	VPBROADCASTD     48(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z7, Z7
+	VPBROADCASTD     92(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z8, Z8
+	VPBROADCASTD     136(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z10
+	VPADDW           Z10, Z9, Z9
+	VMOVDQU32        96(CX), Z10
+	VPANDD           Z4, Z10, Z11
+	VPBROADCASTD     8(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z6, Z6
+	VPBROADCASTD     52(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z7, Z7
+	VPBROADCASTD     96(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z8, Z8
+	VPBROADCASTD     140(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z11
+	VPADDW           Z11, Z9, Z9
+	VPSRLD           $0x04, Z10, Z10
+	VPANDD           Z4, Z10, Z10
+	VPBROADCASTD     12(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z6, Z6
+	VPBROADCASTD     56(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z7, Z7
+	VPBROADCASTD     100(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z8, Z8
+	VPBROADCASTD     144(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z10
+	VPADDW           Z10, Z9, Z9
+	VMOVDQU32        160(CX), Z10
+	VPANDD           Z4, Z10, Z11
+	VPBROADCASTD     16(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z6, Z6
+	VPBROADCASTD     60(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z7, Z7
+	VPBROADCASTD     104(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z8, Z8
+	VPBROADCASTD     148(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z11
+	VPADDW           Z11, Z9, Z9
+	VPSRLD           $0x04, Z10, Z10
+	VPANDD           Z4, Z10, Z10
+	VPBROADCASTD     20(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z6, Z6
+	VPBROADCASTD     64(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z7, Z7
+	VPBROADCASTD     108(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z8, Z8
+	VPBROADCASTD     152(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z10
+	VPADDW           Z10, Z9, Z9
+	VMOVDQU32        224(CX), Z10
+	VPANDD           Z4, Z10, Z11
+	VPBROADCASTD     24(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z6, Z6
+	VPBROADCASTD     68(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z7, Z7
+	VPBROADCASTD     112(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z8, Z8
+	VPBROADCASTD     156(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z11
+	VPADDW           Z11, Z9, Z9
+	VPSRLD           $0x04, Z10, Z10
+	VPANDD           Z4, Z10, Z10
+	VPBROADCASTD     28(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z6, Z6
+	VPBROADCASTD     72(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z7, Z7
+	VPBROADCASTD     116(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z8, Z8
+	VPBROADCASTD     160(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z10
+	VPADDW           Z10, Z9, Z9
+	VPBROADCASTD     lanes00010001<>+0(SB), Z10
+	VPMADDWD         Z10, Z6, Z6
+	VPMADDWD         Z10, Z7, Z7
+	VPMADDWD         Z10, Z8, Z8
+	VPMADDWD         Z10, Z9, Z9
+	VCVTDQ2PS        Z6, Z6
+	VMULPS           Z5, Z6, Z6
+	VFMADD231PS.BCST 32(BX), Z6, Z0
+	VCVTDQ2PS        Z7, Z6
+	VMULPS           Z5, Z6, Z6
+	VFMADD231PS.BCST 76(BX), Z6, Z1
+	VCVTDQ2PS        Z8, Z6
+	VMULPS           Z5, Z6, Z6
+	VFMADD231PS.BCST 120(BX), Z6, Z2
+	VCVTDQ2PS        Z9, Z6
+	VMULPS           Z5, Z6, Z5
+	VFMADD231PS.BCST 164(BX), Z5, Z3
+	ADDQ             $0x00000108, BX
+	ADDQ             $0x00000120, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ4_0x5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ4_0x5(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z5
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z6
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing55
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	JMP        asked55
+
+sparing55:
+	PREFETCHT1 2080(CX)
+
+asked55:
+	VPBROADCASTD     40(BX), Z7
+	VPBROADCASTD     84(BX), Z8
+	VPBROADCASTD     128(BX), Z9
+	VPBROADCASTD     172(BX), Z10
+	VPBROADCASTD     216(BX), Z11
+	VMOVDQU32        32(CX), Z12
+	VPANDD           Z5, Z12, Z13
+	VPBROADCASTD     (BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     44(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z8, Z8
+	VPBROADCASTD     88(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     132(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z10, Z10
+	VPBROADCASTD     176(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z13
+	VPADDW           Z13, Z11, Z11
+	VPSRLD           $0x04, Z12, Z12
+	VPANDD           Z5, Z12, Z12
+	VPBROADCASTD     4(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z7, Z7
+	VPBROADCASTD     48(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z8, Z8
+	VPBROADCASTD     92(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z9, Z9
+	VPBROADCASTD     136(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z10, Z10
+	VPBROADCASTD     180(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        96(CX), Z12
+	VPANDD           Z5, Z12, Z13
+	VPBROADCASTD     8(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     52(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z8, Z8
+	VPBROADCASTD     96(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     140(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z10, Z10
+	VPBROADCASTD     184(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z13
+	VPADDW           Z13, Z11, Z11
+	VPSRLD           $0x04, Z12, Z12
+	VPANDD           Z5, Z12, Z12
+	VPBROADCASTD     12(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z7, Z7
+	VPBROADCASTD     56(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z8, Z8
+	VPBROADCASTD     100(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z9, Z9
+	VPBROADCASTD     144(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z10, Z10
+	VPBROADCASTD     188(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        160(CX), Z12
+	VPANDD           Z5, Z12, Z13
+	VPBROADCASTD     16(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     60(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z8, Z8
+	VPBROADCASTD     104(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     148(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z10, Z10
+	VPBROADCASTD     192(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z13
+	VPADDW           Z13, Z11, Z11
+	VPSRLD           $0x04, Z12, Z12
+	VPANDD           Z5, Z12, Z12
+	VPBROADCASTD     20(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z7, Z7
+	VPBROADCASTD     64(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z8, Z8
+	VPBROADCASTD     108(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z9, Z9
+	VPBROADCASTD     152(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z10, Z10
+	VPBROADCASTD     196(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        224(CX), Z12
+	VPANDD           Z5, Z12, Z13
+	VPBROADCASTD     24(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     68(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z8, Z8
+	VPBROADCASTD     112(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     156(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z10, Z10
+	VPBROADCASTD     200(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z13
+	VPADDW           Z13, Z11, Z11
+	VPSRLD           $0x04, Z12, Z12
+	VPANDD           Z5, Z12, Z12
+	VPBROADCASTD     28(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z7, Z7
+	VPBROADCASTD     72(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z8, Z8
+	VPBROADCASTD     116(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z9, Z9
+	VPBROADCASTD     160(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z10, Z10
+	VPBROADCASTD     204(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z12
+	VPADDW           Z12, Z11, Z11
+	VPBROADCASTD     lanes00010001<>+0(SB), Z12
+	VPMADDWD         Z12, Z7, Z7
+	VPMADDWD         Z12, Z8, Z8
+	VPMADDWD         Z12, Z9, Z9
+	VPMADDWD         Z12, Z10, Z10
+	VPMADDWD         Z12, Z11, Z11
+	VCVTDQ2PS        Z7, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 32(BX), Z7, Z0
+	VCVTDQ2PS        Z8, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 76(BX), Z7, Z1
+	VCVTDQ2PS        Z9, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 120(BX), Z7, Z2
+	VCVTDQ2PS        Z10, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 164(BX), Z7, Z3
+	VCVTDQ2PS        Z11, Z7
+	VMULPS           Z6, Z7, Z6
+	VFMADD231PS.BCST 208(BX), Z6, Z4
+	ADDQ             $0x00000108, BX
+	ADDQ             $0x00000120, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	VMOVUPS Z4, 1024(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ4_0x6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ4_0x6(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z6
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z7
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing56
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	JMP        asked56
+
+sparing56:
+	PREFETCHT1 2080(CX)
+
+asked56:
+	VPBROADCASTD     40(BX), Z8
+	VPBROADCASTD     84(BX), Z9
+	VPBROADCASTD     128(BX), Z10
+	VPBROADCASTD     172(BX), Z11
+	VPBROADCASTD     216(BX), Z12
+	VPBROADCASTD     260(BX), Z13
+	VMOVDQU32        32(CX), Z14
+	VPANDD           Z6, Z14, Z15
+	VPBROADCASTD     (BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z8, Z8
+	VPBROADCASTD     44(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z9, Z9
+	VPBROADCASTD     88(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z10, Z10
+	VPBROADCASTD     132(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z11, Z11
+	VPBROADCASTD     176(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z12, Z12
+	VPBROADCASTD     220(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z15
+	VPADDW           Z15, Z13, Z13
+	VPSRLD           $0x04, Z14, Z14
+	VPANDD           Z6, Z14, Z14
+	VPBROADCASTD     4(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z8, Z8
+	VPBROADCASTD     48(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z9, Z9
+	VPBROADCASTD     92(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z10, Z10
+	VPBROADCASTD     136(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z11, Z11
+	VPBROADCASTD     180(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z12, Z12
+	VPBROADCASTD     224(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z14
+	VPADDW           Z14, Z13, Z13
+	VMOVDQU32        96(CX), Z14
+	VPANDD           Z6, Z14, Z15
+	VPBROADCASTD     8(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z8, Z8
+	VPBROADCASTD     52(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z9, Z9
+	VPBROADCASTD     96(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z10, Z10
+	VPBROADCASTD     140(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z11, Z11
+	VPBROADCASTD     184(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z12, Z12
+	VPBROADCASTD     228(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z15
+	VPADDW           Z15, Z13, Z13
+	VPSRLD           $0x04, Z14, Z14
+	VPANDD           Z6, Z14, Z14
+	VPBROADCASTD     12(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z8, Z8
+	VPBROADCASTD     56(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z9, Z9
+	VPBROADCASTD     100(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z10, Z10
+	VPBROADCASTD     144(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z11, Z11
+	VPBROADCASTD     188(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z12, Z12
+	VPBROADCASTD     232(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z14
+	VPADDW           Z14, Z13, Z13
+	VMOVDQU32        160(CX), Z14
+	VPANDD           Z6, Z14, Z15
+	VPBROADCASTD     16(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z8, Z8
+	VPBROADCASTD     60(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z9, Z9
+	VPBROADCASTD     104(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z10, Z10
+	VPBROADCASTD     148(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z11, Z11
+	VPBROADCASTD     192(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z12, Z12
+	VPBROADCASTD     236(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z15
+	VPADDW           Z15, Z13, Z13
+	VPSRLD           $0x04, Z14, Z14
+	VPANDD           Z6, Z14, Z14
+	VPBROADCASTD     20(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z8, Z8
+	VPBROADCASTD     64(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z9, Z9
+	VPBROADCASTD     108(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z10, Z10
+	VPBROADCASTD     152(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z11, Z11
+	VPBROADCASTD     196(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z12, Z12
+	VPBROADCASTD     240(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z14
+	VPADDW           Z14, Z13, Z13
+	VMOVDQU32        224(CX), Z14
+	VPANDD           Z6, Z14, Z15
+	VPBROADCASTD     24(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z8, Z8
+	VPBROADCASTD     68(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z9, Z9
+	VPBROADCASTD     112(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z10, Z10
+	VPBROADCASTD     156(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z11, Z11
+	VPBROADCASTD     200(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z12, Z12
+	VPBROADCASTD     244(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z15
+	VPADDW           Z15, Z13, Z13
+	VPSRLD           $0x04, Z14, Z14
+	VPANDD           Z6, Z14, Z14
+	VPBROADCASTD     28(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z8, Z8
+	VPBROADCASTD     72(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z9, Z9
+	VPBROADCASTD     116(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z10, Z10
+	VPBROADCASTD     160(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z11, Z11
+	VPBROADCASTD     204(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z12, Z12
+	VPBROADCASTD     248(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z14
+	VPADDW           Z14, Z13, Z13
+	VPBROADCASTD     lanes00010001<>+0(SB), Z14
+	VPMADDWD         Z14, Z8, Z8
+	VPMADDWD         Z14, Z9, Z9
+	VPMADDWD         Z14, Z10, Z10
+	VPMADDWD         Z14, Z11, Z11
+	VPMADDWD         Z14, Z12, Z12
+	VPMADDWD         Z14, Z13, Z13
+	VCVTDQ2PS        Z8, Z8
+	VMULPS           Z7, Z8, Z8
+	VFMADD231PS.BCST 32(BX), Z8, Z0
+	VCVTDQ2PS        Z9, Z8
+	VMULPS           Z7, Z8, Z8
+	VFMADD231PS.BCST 76(BX), Z8, Z1
+	VCVTDQ2PS        Z10, Z8
+	VMULPS           Z7, Z8, Z8
+	VFMADD231PS.BCST 120(BX), Z8, Z2
+	VCVTDQ2PS        Z11, Z8
+	VMULPS           Z7, Z8, Z8
+	VFMADD231PS.BCST 164(BX), Z8, Z3
+	VCVTDQ2PS        Z12, Z8
+	VMULPS           Z7, Z8, Z8
+	VFMADD231PS.BCST 208(BX), Z8, Z4
+	VCVTDQ2PS        Z13, Z8
+	VMULPS           Z7, Z8, Z7
+	VFMADD231PS.BCST 252(BX), Z7, Z5
+	ADDQ             $0x00000108, BX
+	ADDQ             $0x00000120, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	VMOVUPS Z4, 1024(AX)
+	VMOVUPS Z5, 1280(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ5_0x1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ5_0x1(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     40(AX), Z2
+	VPBROADCASTD     40(AX), Z3
+	VMOVDQU32        64(CX), Z4
+	VMOVDQU32        640(CX), Z5
+	VPBROADCASTD     (AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        128(CX), Z4
+	VMOVDQU32        704(CX), Z5
+	VPBROADCASTD     4(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        192(CX), Z4
+	VMOVDQU32        768(CX), Z5
+	VPBROADCASTD     8(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        256(CX), Z4
+	VMOVDQU32        832(CX), Z5
+	VPBROADCASTD     12(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        320(CX), Z4
+	VMOVDQU32        896(CX), Z5
+	VPBROADCASTD     16(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        384(CX), Z4
+	VMOVDQU32        960(CX), Z5
+	VPBROADCASTD     20(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        448(CX), Z4
+	VMOVDQU32        1024(CX), Z5
+	VPBROADCASTD     24(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        512(CX), Z4
+	VMOVDQU32        1088(CX), Z5
+	VPBROADCASTD     28(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VPBROADCASTD     lanes00010001<>+0(SB), Z4
+	VPMADDWD         Z4, Z2, Z2
+	VPMADDWD         Z4, Z3, Z3
+	VMOVUPS          (CX), Z4
+	VCVTDQ2PS        Z2, Z2
+	VMULPS           Z4, Z2, Z2
+	VFMADD231PS.BCST 32(AX), Z2, Z0
+	VMOVUPS          576(CX), Z2
+	VCVTDQ2PS        Z3, Z3
+	VMULPS           Z2, Z3, Z2
+	VFMADD231PS.BCST 32(AX), Z2, Z1
+	ADDQ             $0x00000480, CX
+	ADDQ             $0x00000108, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ5_0x2(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ5_0x2(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     40(AX), Z4
+	VPBROADCASTD     40(AX), Z5
+	VPBROADCASTD     84(AX), Z6
+	VPBROADCASTD     84(AX), Z7
+	VMOVDQU32        64(CX), Z8
+	VMOVDQU32        640(CX), Z9
+	VPBROADCASTD     (AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     44(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        128(CX), Z8
+	VMOVDQU32        704(CX), Z9
+	VPBROADCASTD     4(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     48(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        192(CX), Z8
+	VMOVDQU32        768(CX), Z9
+	VPBROADCASTD     8(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     52(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        256(CX), Z8
+	VMOVDQU32        832(CX), Z9
+	VPBROADCASTD     12(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     56(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        320(CX), Z8
+	VMOVDQU32        896(CX), Z9
+	VPBROADCASTD     16(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     60(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        384(CX), Z8
+	VMOVDQU32        960(CX), Z9
+	VPBROADCASTD     20(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     64(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        448(CX), Z8
+	VMOVDQU32        1024(CX), Z9
+	VPBROADCASTD     24(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     68(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        512(CX), Z8
+	VMOVDQU32        1088(CX), Z9
+	VPBROADCASTD     28(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     72(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VPBROADCASTD     lanes00010001<>+0(SB), Z8
+	VPMADDWD         Z8, Z4, Z4
+	VPMADDWD         Z8, Z5, Z5
+	VPMADDWD         Z8, Z6, Z6
+	VPMADDWD         Z8, Z7, Z7
+	VMOVUPS          (CX), Z8
+	VCVTDQ2PS        Z4, Z4
+	VMULPS           Z8, Z4, Z4
+	VFMADD231PS.BCST 32(AX), Z4, Z0
+	VCVTDQ2PS        Z6, Z4
+	VMULPS           Z8, Z4, Z4
+	VFMADD231PS.BCST 76(AX), Z4, Z2
+	VMOVUPS          576(CX), Z4
+	VCVTDQ2PS        Z5, Z5
+	VMULPS           Z4, Z5, Z5
+	VFMADD231PS.BCST 32(AX), Z5, Z1
+	VCVTDQ2PS        Z7, Z5
+	VMULPS           Z4, Z5, Z4
+	VFMADD231PS.BCST 76(AX), Z4, Z3
+	ADDQ             $0x00000480, CX
+	ADDQ             $0x00000108, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ5_0x3(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ5_0x3(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     40(AX), Z6
+	VPBROADCASTD     40(AX), Z7
+	VPBROADCASTD     84(AX), Z8
+	VPBROADCASTD     84(AX), Z9
+	VPBROADCASTD     128(AX), Z10
+	VPBROADCASTD     128(AX), Z11
+	VMOVDQU32        64(CX), Z12
+	VMOVDQU32        640(CX), Z13
+	VPBROADCASTD     (AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     44(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     88(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        128(CX), Z12
+	VMOVDQU32        704(CX), Z13
+	VPBROADCASTD     4(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     48(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     92(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        192(CX), Z12
+	VMOVDQU32        768(CX), Z13
+	VPBROADCASTD     8(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     52(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     96(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        256(CX), Z12
+	VMOVDQU32        832(CX), Z13
+	VPBROADCASTD     12(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     56(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     100(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        320(CX), Z12
+	VMOVDQU32        896(CX), Z13
+	VPBROADCASTD     16(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     60(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     104(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        384(CX), Z12
+	VMOVDQU32        960(CX), Z13
+	VPBROADCASTD     20(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     64(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     108(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        448(CX), Z12
+	VMOVDQU32        1024(CX), Z13
+	VPBROADCASTD     24(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     68(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     112(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        512(CX), Z12
+	VMOVDQU32        1088(CX), Z13
+	VPBROADCASTD     28(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     72(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     116(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VPBROADCASTD     lanes00010001<>+0(SB), Z12
+	VPMADDWD         Z12, Z6, Z6
+	VPMADDWD         Z12, Z7, Z7
+	VPMADDWD         Z12, Z8, Z8
+	VPMADDWD         Z12, Z9, Z9
+	VPMADDWD         Z12, Z10, Z10
+	VPMADDWD         Z12, Z11, Z11
+	VMOVUPS          (CX), Z12
+	VCVTDQ2PS        Z6, Z6
+	VMULPS           Z12, Z6, Z6
+	VFMADD231PS.BCST 32(AX), Z6, Z0
+	VCVTDQ2PS        Z8, Z6
+	VMULPS           Z12, Z6, Z6
+	VFMADD231PS.BCST 76(AX), Z6, Z2
+	VCVTDQ2PS        Z10, Z6
+	VMULPS           Z12, Z6, Z6
+	VFMADD231PS.BCST 120(AX), Z6, Z4
+	VMOVUPS          576(CX), Z6
+	VCVTDQ2PS        Z7, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 32(AX), Z7, Z1
+	VCVTDQ2PS        Z9, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 76(AX), Z7, Z3
+	VCVTDQ2PS        Z11, Z7
+	VMULPS           Z6, Z7, Z6
+	VFMADD231PS.BCST 120(AX), Z6, Z5
+	ADDQ             $0x00000480, CX
+	ADDQ             $0x00000108, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ5_0x4(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ5_0x4(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     40(AX), Z8
+	VPBROADCASTD     40(AX), Z9
+	VPBROADCASTD     84(AX), Z10
+	VPBROADCASTD     84(AX), Z11
+	VPBROADCASTD     128(AX), Z12
+	VPBROADCASTD     128(AX), Z13
+	VPBROADCASTD     172(AX), Z14
+	VPBROADCASTD     172(AX), Z15
+	VMOVDQU32        64(CX), Z16
+	VMOVDQU32        640(CX), Z17
+	VPBROADCASTD     (AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     44(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     88(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     132(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        128(CX), Z16
+	VMOVDQU32        704(CX), Z17
+	VPBROADCASTD     4(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     48(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     92(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     136(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        192(CX), Z16
+	VMOVDQU32        768(CX), Z17
+	VPBROADCASTD     8(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     52(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     96(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     140(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        256(CX), Z16
+	VMOVDQU32        832(CX), Z17
+	VPBROADCASTD     12(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     56(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     100(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     144(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        320(CX), Z16
+	VMOVDQU32        896(CX), Z17
+	VPBROADCASTD     16(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     60(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     104(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     148(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        384(CX), Z16
+	VMOVDQU32        960(CX), Z17
+	VPBROADCASTD     20(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     64(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     108(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     152(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        448(CX), Z16
+	VMOVDQU32        1024(CX), Z17
+	VPBROADCASTD     24(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     68(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     112(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     156(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        512(CX), Z16
+	VMOVDQU32        1088(CX), Z17
+	VPBROADCASTD     28(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     72(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     116(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     160(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VPBROADCASTD     lanes00010001<>+0(SB), Z16
+	VPMADDWD         Z16, Z8, Z8
+	VPMADDWD         Z16, Z9, Z9
+	VPMADDWD         Z16, Z10, Z10
+	VPMADDWD         Z16, Z11, Z11
+	VPMADDWD         Z16, Z12, Z12
+	VPMADDWD         Z16, Z13, Z13
+	VPMADDWD         Z16, Z14, Z14
+	VPMADDWD         Z16, Z15, Z15
+	VMOVUPS          (CX), Z16
+	VCVTDQ2PS        Z8, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 32(AX), Z8, Z0
+	VCVTDQ2PS        Z10, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 76(AX), Z8, Z2
+	VCVTDQ2PS        Z12, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 120(AX), Z8, Z4
+	VCVTDQ2PS        Z14, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 164(AX), Z8, Z6
+	VMOVUPS          576(CX), Z8
+	VCVTDQ2PS        Z9, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 32(AX), Z9, Z1
+	VCVTDQ2PS        Z11, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 76(AX), Z9, Z3
+	VCVTDQ2PS        Z13, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 120(AX), Z9, Z5
+	VCVTDQ2PS        Z15, Z9
+	VMULPS           Z8, Z9, Z8
+	VFMADD231PS.BCST 164(AX), Z8, Z7
+	ADDQ             $0x00000480, CX
+	ADDQ             $0x00000108, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ5_0x5(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ5_0x5(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	VBROADCASTSS lanes00000000<>+0(SB), Z8
+	VBROADCASTSS lanes00000000<>+0(SB), Z9
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     40(AX), Z10
+	VPBROADCASTD     40(AX), Z11
+	VPBROADCASTD     84(AX), Z12
+	VPBROADCASTD     84(AX), Z13
+	VPBROADCASTD     128(AX), Z14
+	VPBROADCASTD     128(AX), Z15
+	VPBROADCASTD     172(AX), Z16
+	VPBROADCASTD     172(AX), Z17
+	VPBROADCASTD     216(AX), Z18
+	VPBROADCASTD     216(AX), Z19
+	VMOVDQU32        64(CX), Z20
+	VMOVDQU32        640(CX), Z21
+	VPBROADCASTD     (AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     44(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     88(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     132(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     176(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        128(CX), Z20
+	VMOVDQU32        704(CX), Z21
+	VPBROADCASTD     4(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     48(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     92(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     136(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     180(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        192(CX), Z20
+	VMOVDQU32        768(CX), Z21
+	VPBROADCASTD     8(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     52(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     96(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     140(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     184(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        256(CX), Z20
+	VMOVDQU32        832(CX), Z21
+	VPBROADCASTD     12(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     56(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     100(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     144(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     188(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        320(CX), Z20
+	VMOVDQU32        896(CX), Z21
+	VPBROADCASTD     16(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     60(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     104(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     148(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     192(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        384(CX), Z20
+	VMOVDQU32        960(CX), Z21
+	VPBROADCASTD     20(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     64(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     108(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     152(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     196(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        448(CX), Z20
+	VMOVDQU32        1024(CX), Z21
+	VPBROADCASTD     24(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     68(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     112(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     156(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     200(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        512(CX), Z20
+	VMOVDQU32        1088(CX), Z21
+	VPBROADCASTD     28(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     72(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     116(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     160(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     204(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VPBROADCASTD     lanes00010001<>+0(SB), Z20
+	VPMADDWD         Z20, Z10, Z10
+	VPMADDWD         Z20, Z11, Z11
+	VPMADDWD         Z20, Z12, Z12
+	VPMADDWD         Z20, Z13, Z13
+	VPMADDWD         Z20, Z14, Z14
+	VPMADDWD         Z20, Z15, Z15
+	VPMADDWD         Z20, Z16, Z16
+	VPMADDWD         Z20, Z17, Z17
+	VPMADDWD         Z20, Z18, Z18
+	VPMADDWD         Z20, Z19, Z19
+	VMOVUPS          (CX), Z20
+	VCVTDQ2PS        Z10, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 32(AX), Z10, Z0
+	VCVTDQ2PS        Z12, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 76(AX), Z10, Z2
+	VCVTDQ2PS        Z14, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 120(AX), Z10, Z4
+	VCVTDQ2PS        Z16, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 164(AX), Z10, Z6
+	VCVTDQ2PS        Z18, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 208(AX), Z10, Z8
+	VMOVUPS          576(CX), Z10
+	VCVTDQ2PS        Z11, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 32(AX), Z11, Z1
+	VCVTDQ2PS        Z13, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 76(AX), Z11, Z3
+	VCVTDQ2PS        Z15, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 120(AX), Z11, Z5
+	VCVTDQ2PS        Z17, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 164(AX), Z11, Z7
+	VCVTDQ2PS        Z19, Z11
+	VMULPS           Z10, Z11, Z10
+	VFMADD231PS.BCST 208(AX), Z10, Z9
+	ADDQ             $0x00000480, CX
+	ADDQ             $0x00000108, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VMOVUPS Z8, 1024(AX)
+	VMOVUPS Z9, 1088(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ5_0x6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ5_0x6(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	VBROADCASTSS lanes00000000<>+0(SB), Z8
+	VBROADCASTSS lanes00000000<>+0(SB), Z9
+	VBROADCASTSS lanes00000000<>+0(SB), Z10
+	VBROADCASTSS lanes00000000<>+0(SB), Z11
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     40(AX), Z12
+	VPBROADCASTD     40(AX), Z13
+	VPBROADCASTD     84(AX), Z14
+	VPBROADCASTD     84(AX), Z15
+	VPBROADCASTD     128(AX), Z16
+	VPBROADCASTD     128(AX), Z17
+	VPBROADCASTD     172(AX), Z18
+	VPBROADCASTD     172(AX), Z19
+	VPBROADCASTD     216(AX), Z20
+	VPBROADCASTD     216(AX), Z21
+	VPBROADCASTD     260(AX), Z22
+	VPBROADCASTD     260(AX), Z23
+	VMOVDQU32        64(CX), Z24
+	VMOVDQU32        640(CX), Z25
+	VPBROADCASTD     (AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     44(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     88(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     132(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     176(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     220(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        128(CX), Z24
+	VMOVDQU32        704(CX), Z25
+	VPBROADCASTD     4(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     48(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     92(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     136(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     180(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     224(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        192(CX), Z24
+	VMOVDQU32        768(CX), Z25
+	VPBROADCASTD     8(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     52(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     96(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     140(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     184(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     228(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        256(CX), Z24
+	VMOVDQU32        832(CX), Z25
+	VPBROADCASTD     12(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     56(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     100(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     144(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     188(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     232(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        320(CX), Z24
+	VMOVDQU32        896(CX), Z25
+	VPBROADCASTD     16(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     60(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     104(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     148(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     192(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     236(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        384(CX), Z24
+	VMOVDQU32        960(CX), Z25
+	VPBROADCASTD     20(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     64(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     108(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     152(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     196(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     240(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        448(CX), Z24
+	VMOVDQU32        1024(CX), Z25
+	VPBROADCASTD     24(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     68(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     112(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     156(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     200(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     244(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        512(CX), Z24
+	VMOVDQU32        1088(CX), Z25
+	VPBROADCASTD     28(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     72(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     116(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     160(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     204(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     248(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VPBROADCASTD     lanes00010001<>+0(SB), Z24
+	VPMADDWD         Z24, Z12, Z12
+	VPMADDWD         Z24, Z13, Z13
+	VPMADDWD         Z24, Z14, Z14
+	VPMADDWD         Z24, Z15, Z15
+	VPMADDWD         Z24, Z16, Z16
+	VPMADDWD         Z24, Z17, Z17
+	VPMADDWD         Z24, Z18, Z18
+	VPMADDWD         Z24, Z19, Z19
+	VPMADDWD         Z24, Z20, Z20
+	VPMADDWD         Z24, Z21, Z21
+	VPMADDWD         Z24, Z22, Z22
+	VPMADDWD         Z24, Z23, Z23
+	VMOVUPS          (CX), Z24
+	VCVTDQ2PS        Z12, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 32(AX), Z12, Z0
+	VCVTDQ2PS        Z14, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 76(AX), Z12, Z2
+	VCVTDQ2PS        Z16, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 120(AX), Z12, Z4
+	VCVTDQ2PS        Z18, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 164(AX), Z12, Z6
+	VCVTDQ2PS        Z20, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 208(AX), Z12, Z8
+	VCVTDQ2PS        Z22, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 252(AX), Z12, Z10
+	VMOVUPS          576(CX), Z12
+	VCVTDQ2PS        Z13, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 32(AX), Z13, Z1
+	VCVTDQ2PS        Z15, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 76(AX), Z13, Z3
+	VCVTDQ2PS        Z17, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 120(AX), Z13, Z5
+	VCVTDQ2PS        Z19, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 164(AX), Z13, Z7
+	VCVTDQ2PS        Z21, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 208(AX), Z13, Z9
+	VCVTDQ2PS        Z23, Z13
+	VMULPS           Z12, Z13, Z12
+	VFMADD231PS.BCST 252(AX), Z12, Z11
+	ADDQ             $0x00000480, CX
+	ADDQ             $0x00000108, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VMOVUPS Z8, 1024(AX)
+	VMOVUPS Z9, 1088(AX)
+	VMOVUPS Z10, 1280(AX)
+	VMOVUPS Z11, 1344(AX)
+	VZEROUPPER
+	RET
+
+// func widen512BasicQ5_0(wide *byte, packed *byte, blocks int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·widen512BasicQ5_0(SB), NOSPLIT, $0-24
+	MOVQ         wide+0(FP), AX
+	MOVQ         packed+8(FP), CX
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z0
+	VPBROADCASTD lanes07070707<>+0(SB), Z1
+	VPBROADCASTD lanes18181818<>+0(SB), Z2
+	VPBROADCASTD lanes08080808<>+0(SB), Z3
+	VPBROADCASTD lanes10101010<>+0(SB), Z4
+	MOVQ         blocks+16(FP), DX
+	CMPQ         DX, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z5
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing57
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+
+sparing57:
+	VMOVUPS    Z5, (AX)
+	VMOVDQU32  32(CX), Z5
+	VPANDD     Z0, Z5, Z6
+	VMOVDQU32  Z6, 64(AX)
+	VMOVDQU32  96(CX), Z6
+	VPANDD     Z0, Z6, Z7
+	VMOVDQU32  Z7, 128(AX)
+	VMOVDQU32  160(CX), Z7
+	VPANDD     Z0, Z7, Z8
+	VMOVDQU32  Z8, 192(AX)
+	VMOVDQU32  224(CX), Z8
+	VPANDD     Z0, Z8, Z9
+	VMOVDQU32  Z9, 256(AX)
+	VMOVDQU32  288(CX), Z9
+	VPANDD     Z0, Z9, Z10
+	VMOVDQU32  Z10, 320(AX)
+	VPSRLD     $0x05, Z5, Z5
+	VPANDD     Z1, Z5, Z5
+	VPSRLD     $0x02, Z8, Z10
+	VPTERNLOGD $0xf8, Z2, Z10, Z5
+	VMOVDQU32  Z5, 384(AX)
+	VPSRLD     $0x05, Z6, Z5
+	VPANDD     Z1, Z5, Z5
+	VPSRLD     $0x02, Z9, Z6
+	VPTERNLOGD $0xf8, Z2, Z6, Z5
+	VMOVDQU32  Z5, 448(AX)
+	VPSRLD     $0x05, Z7, Z5
+	VPANDD     Z1, Z5, Z5
+	VPSRLD     $0x04, Z8, Z6
+	VPTERNLOGD $0xf8, Z3, Z6, Z5
+	VPSRLD     $0x03, Z9, Z6
+	VPTERNLOGD $0xf8, Z4, Z6, Z5
+	VMOVDQU32  Z5, 512(AX)
+	ADDQ       $0x00000480, AX
+	ADDQ       $0x00000160, CX
+	SUBQ       $0x01, DX
+	CMPQ       DX, $0x01
+	JGE        block
+
+block_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ5_0x1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ5_0x1(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z1
+	VPBROADCASTD lanes07070707<>+0(SB), Z2
+	VPBROADCASTD lanes18181818<>+0(SB), Z3
+	VPBROADCASTD lanes08080808<>+0(SB), Z4
+	VPBROADCASTD lanes10101010<>+0(SB), Z5
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z6
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing58
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	JMP        asked58
+
+sparing58:
+	PREFETCHT1 2080(CX)
+
+asked58:
+	VPBROADCASTD     40(BX), Z7
+	VMOVDQU32        32(CX), Z8
+	VPANDD           Z1, Z8, Z9
+	VPBROADCASTD     (BX), Z10
+	VPMADDUBSW       Z10, Z9, Z9
+	VPADDW           Z9, Z7, Z7
+	VMOVDQU32        96(CX), Z9
+	VPANDD           Z1, Z9, Z10
+	VPBROADCASTD     4(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z10
+	VPADDW           Z10, Z7, Z7
+	VMOVDQU32        160(CX), Z10
+	VPANDD           Z1, Z10, Z11
+	VPBROADCASTD     8(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z11
+	VPADDW           Z11, Z7, Z7
+	VMOVDQU32        224(CX), Z11
+	VPANDD           Z1, Z11, Z12
+	VPBROADCASTD     12(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z12
+	VPADDW           Z12, Z7, Z7
+	VMOVDQU32        288(CX), Z12
+	VPANDD           Z1, Z12, Z13
+	VPBROADCASTD     16(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z13
+	VPADDW           Z13, Z7, Z7
+	VPSRLD           $0x05, Z8, Z8
+	VPANDD           Z2, Z8, Z8
+	VPSRLD           $0x02, Z11, Z13
+	VPTERNLOGD       $0xf8, Z3, Z13, Z8
+	VPBROADCASTD     20(BX), Z13
+	VPMADDUBSW       Z13, Z8, Z8
+	VPADDW           Z8, Z7, Z7
+	VPSRLD           $0x05, Z9, Z8
+	VPANDD           Z2, Z8, Z8
+	VPSRLD           $0x02, Z12, Z9
+	VPTERNLOGD       $0xf8, Z3, Z9, Z8
+	VPBROADCASTD     24(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z8
+	VPADDW           Z8, Z7, Z7
+	VPSRLD           $0x05, Z10, Z8
+	VPANDD           Z2, Z8, Z8
+	VPSRLD           $0x04, Z11, Z9
+	VPTERNLOGD       $0xf8, Z4, Z9, Z8
+	VPSRLD           $0x03, Z12, Z9
+	VPTERNLOGD       $0xf8, Z5, Z9, Z8
+	VPBROADCASTD     28(BX), Z9
+	VPMADDUBSW       Z9, Z8, Z8
+	VPADDW           Z8, Z7, Z7
+	VPBROADCASTD     lanes00010001<>+0(SB), Z8
+	VPMADDWD         Z8, Z7, Z7
+	VCVTDQ2PS        Z7, Z7
+	VMULPS           Z6, Z7, Z6
+	VFMADD231PS.BCST 32(BX), Z6, Z0
+	ADDQ             $0x00000108, BX
+	ADDQ             $0x00000160, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ5_0x2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ5_0x2(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z2
+	VPBROADCASTD lanes07070707<>+0(SB), Z3
+	VPBROADCASTD lanes18181818<>+0(SB), Z4
+	VPBROADCASTD lanes08080808<>+0(SB), Z5
+	VPBROADCASTD lanes10101010<>+0(SB), Z6
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z7
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing59
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	JMP        asked59
+
+sparing59:
+	PREFETCHT1 2080(CX)
+
+asked59:
+	VPBROADCASTD     40(BX), Z8
+	VPBROADCASTD     84(BX), Z9
+	VMOVDQU32        32(CX), Z10
+	VPANDD           Z2, Z10, Z11
+	VPBROADCASTD     (BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z8, Z8
+	VPBROADCASTD     44(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z11
+	VPADDW           Z11, Z9, Z9
+	VMOVDQU32        96(CX), Z11
+	VPANDD           Z2, Z11, Z12
+	VPBROADCASTD     4(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z8, Z8
+	VPBROADCASTD     48(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z12
+	VPADDW           Z12, Z9, Z9
+	VMOVDQU32        160(CX), Z12
+	VPANDD           Z2, Z12, Z13
+	VPBROADCASTD     8(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z8, Z8
+	VPBROADCASTD     52(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z13
+	VPADDW           Z13, Z9, Z9
+	VMOVDQU32        224(CX), Z13
+	VPANDD           Z2, Z13, Z14
+	VPBROADCASTD     12(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z8, Z8
+	VPBROADCASTD     56(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z14
+	VPADDW           Z14, Z9, Z9
+	VMOVDQU32        288(CX), Z14
+	VPANDD           Z2, Z14, Z15
+	VPBROADCASTD     16(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z8, Z8
+	VPBROADCASTD     60(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z15
+	VPADDW           Z15, Z9, Z9
+	VPSRLD           $0x05, Z10, Z10
+	VPANDD           Z3, Z10, Z10
+	VPSRLD           $0x02, Z13, Z15
+	VPTERNLOGD       $0xf8, Z4, Z15, Z10
+	VPBROADCASTD     20(BX), Z15
+	VPMADDUBSW       Z15, Z10, Z15
+	VPADDW           Z15, Z8, Z8
+	VPBROADCASTD     64(BX), Z15
+	VPMADDUBSW       Z15, Z10, Z10
+	VPADDW           Z10, Z9, Z9
+	VPSRLD           $0x05, Z11, Z10
+	VPANDD           Z3, Z10, Z10
+	VPSRLD           $0x02, Z14, Z11
+	VPTERNLOGD       $0xf8, Z4, Z11, Z10
+	VPBROADCASTD     24(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z8, Z8
+	VPBROADCASTD     68(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z10
+	VPADDW           Z10, Z9, Z9
+	VPSRLD           $0x05, Z12, Z10
+	VPANDD           Z3, Z10, Z10
+	VPSRLD           $0x04, Z13, Z11
+	VPTERNLOGD       $0xf8, Z5, Z11, Z10
+	VPSRLD           $0x03, Z14, Z11
+	VPTERNLOGD       $0xf8, Z6, Z11, Z10
+	VPBROADCASTD     28(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z8, Z8
+	VPBROADCASTD     72(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z10
+	VPADDW           Z10, Z9, Z9
+	VPBROADCASTD     lanes00010001<>+0(SB), Z10
+	VPMADDWD         Z10, Z8, Z8
+	VPMADDWD         Z10, Z9, Z9
+	VCVTDQ2PS        Z8, Z8
+	VMULPS           Z7, Z8, Z8
+	VFMADD231PS.BCST 32(BX), Z8, Z0
+	VCVTDQ2PS        Z9, Z8
+	VMULPS           Z7, Z8, Z7
+	VFMADD231PS.BCST 76(BX), Z7, Z1
+	ADDQ             $0x00000108, BX
+	ADDQ             $0x00000160, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ5_0x3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ5_0x3(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z3
+	VPBROADCASTD lanes07070707<>+0(SB), Z4
+	VPBROADCASTD lanes18181818<>+0(SB), Z5
+	VPBROADCASTD lanes08080808<>+0(SB), Z6
+	VPBROADCASTD lanes10101010<>+0(SB), Z7
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z8
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing60
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	JMP        asked60
+
+sparing60:
+	PREFETCHT1 2080(CX)
+
+asked60:
+	VPBROADCASTD     40(BX), Z9
+	VPBROADCASTD     84(BX), Z10
+	VPBROADCASTD     128(BX), Z11
+	VMOVDQU32        32(CX), Z12
+	VPANDD           Z3, Z12, Z13
+	VPBROADCASTD     (BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     44(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z10, Z10
+	VPBROADCASTD     88(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z13
+	VPADDW           Z13, Z11, Z11
+	VMOVDQU32        96(CX), Z13
+	VPANDD           Z3, Z13, Z14
+	VPBROADCASTD     4(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z9, Z9
+	VPBROADCASTD     48(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z10, Z10
+	VPBROADCASTD     92(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z14
+	VPADDW           Z14, Z11, Z11
+	VMOVDQU32        160(CX), Z14
+	VPANDD           Z3, Z14, Z15
+	VPBROADCASTD     8(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z9, Z9
+	VPBROADCASTD     52(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z10, Z10
+	VPBROADCASTD     96(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z15
+	VPADDW           Z15, Z11, Z11
+	VMOVDQU32        224(CX), Z15
+	VPANDD           Z3, Z15, Z16
+	VPBROADCASTD     12(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z9, Z9
+	VPBROADCASTD     56(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z10, Z10
+	VPBROADCASTD     100(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z16
+	VPADDW           Z16, Z11, Z11
+	VMOVDQU32        288(CX), Z16
+	VPANDD           Z3, Z16, Z17
+	VPBROADCASTD     16(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     60(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z10, Z10
+	VPBROADCASTD     104(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z17
+	VPADDW           Z17, Z11, Z11
+	VPSRLD           $0x05, Z12, Z12
+	VPANDD           Z4, Z12, Z12
+	VPSRLD           $0x02, Z15, Z17
+	VPTERNLOGD       $0xf8, Z5, Z17, Z12
+	VPBROADCASTD     20(BX), Z17
+	VPMADDUBSW       Z17, Z12, Z17
+	VPADDW           Z17, Z9, Z9
+	VPBROADCASTD     64(BX), Z17
+	VPMADDUBSW       Z17, Z12, Z17
+	VPADDW           Z17, Z10, Z10
+	VPBROADCASTD     108(BX), Z17
+	VPMADDUBSW       Z17, Z12, Z12
+	VPADDW           Z12, Z11, Z11
+	VPSRLD           $0x05, Z13, Z12
+	VPANDD           Z4, Z12, Z12
+	VPSRLD           $0x02, Z16, Z13
+	VPTERNLOGD       $0xf8, Z5, Z13, Z12
+	VPBROADCASTD     24(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z9, Z9
+	VPBROADCASTD     68(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z10, Z10
+	VPBROADCASTD     112(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z12
+	VPADDW           Z12, Z11, Z11
+	VPSRLD           $0x05, Z14, Z12
+	VPANDD           Z4, Z12, Z12
+	VPSRLD           $0x04, Z15, Z13
+	VPTERNLOGD       $0xf8, Z6, Z13, Z12
+	VPSRLD           $0x03, Z16, Z13
+	VPTERNLOGD       $0xf8, Z7, Z13, Z12
+	VPBROADCASTD     28(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z9, Z9
+	VPBROADCASTD     72(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z10, Z10
+	VPBROADCASTD     116(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z12
+	VPADDW           Z12, Z11, Z11
+	VPBROADCASTD     lanes00010001<>+0(SB), Z12
+	VPMADDWD         Z12, Z9, Z9
+	VPMADDWD         Z12, Z10, Z10
+	VPMADDWD         Z12, Z11, Z11
+	VCVTDQ2PS        Z9, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 32(BX), Z9, Z0
+	VCVTDQ2PS        Z10, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 76(BX), Z9, Z1
+	VCVTDQ2PS        Z11, Z9
+	VMULPS           Z8, Z9, Z8
+	VFMADD231PS.BCST 120(BX), Z8, Z2
+	ADDQ             $0x00000108, BX
+	ADDQ             $0x00000160, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ5_0x4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ5_0x4(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z4
+	VPBROADCASTD lanes07070707<>+0(SB), Z5
+	VPBROADCASTD lanes18181818<>+0(SB), Z6
+	VPBROADCASTD lanes08080808<>+0(SB), Z7
+	VPBROADCASTD lanes10101010<>+0(SB), Z8
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z9
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing61
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	JMP        asked61
+
+sparing61:
+	PREFETCHT1 2080(CX)
+
+asked61:
+	VPBROADCASTD     40(BX), Z10
+	VPBROADCASTD     84(BX), Z11
+	VPBROADCASTD     128(BX), Z12
+	VPBROADCASTD     172(BX), Z13
+	VMOVDQU32        32(CX), Z14
+	VPANDD           Z4, Z14, Z15
+	VPBROADCASTD     (BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z10, Z10
+	VPBROADCASTD     44(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z11, Z11
+	VPBROADCASTD     88(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z12, Z12
+	VPBROADCASTD     132(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z15
+	VPADDW           Z15, Z13, Z13
+	VMOVDQU32        96(CX), Z15
+	VPANDD           Z4, Z15, Z16
+	VPBROADCASTD     4(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z10, Z10
+	VPBROADCASTD     48(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z11, Z11
+	VPBROADCASTD     92(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z12, Z12
+	VPBROADCASTD     136(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z16
+	VPADDW           Z16, Z13, Z13
+	VMOVDQU32        160(CX), Z16
+	VPANDD           Z4, Z16, Z17
+	VPBROADCASTD     8(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z10, Z10
+	VPBROADCASTD     52(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     96(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z12, Z12
+	VPBROADCASTD     140(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z17
+	VPADDW           Z17, Z13, Z13
+	VMOVDQU32        224(CX), Z17
+	VPANDD           Z4, Z17, Z18
+	VPBROADCASTD     12(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z10, Z10
+	VPBROADCASTD     56(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z11, Z11
+	VPBROADCASTD     100(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z12, Z12
+	VPBROADCASTD     144(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z18
+	VPADDW           Z18, Z13, Z13
+	VMOVDQU32        288(CX), Z18
+	VPANDD           Z4, Z18, Z19
+	VPBROADCASTD     16(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z10, Z10
+	VPBROADCASTD     60(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z11, Z11
+	VPBROADCASTD     104(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z12, Z12
+	VPBROADCASTD     148(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z19
+	VPADDW           Z19, Z13, Z13
+	VPSRLD           $0x05, Z14, Z14
+	VPANDD           Z5, Z14, Z14
+	VPSRLD           $0x02, Z17, Z19
+	VPTERNLOGD       $0xf8, Z6, Z19, Z14
+	VPBROADCASTD     20(BX), Z19
+	VPMADDUBSW       Z19, Z14, Z19
+	VPADDW           Z19, Z10, Z10
+	VPBROADCASTD     64(BX), Z19
+	VPMADDUBSW       Z19, Z14, Z19
+	VPADDW           Z19, Z11, Z11
+	VPBROADCASTD     108(BX), Z19
+	VPMADDUBSW       Z19, Z14, Z19
+	VPADDW           Z19, Z12, Z12
+	VPBROADCASTD     152(BX), Z19
+	VPMADDUBSW       Z19, Z14, Z14
+	VPADDW           Z14, Z13, Z13
+	VPSRLD           $0x05, Z15, Z14
+	VPANDD           Z5, Z14, Z14
+	VPSRLD           $0x02, Z18, Z15
+	VPTERNLOGD       $0xf8, Z6, Z15, Z14
+	VPBROADCASTD     24(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z10, Z10
+	VPBROADCASTD     68(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z11, Z11
+	VPBROADCASTD     112(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z12, Z12
+	VPBROADCASTD     156(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z14
+	VPADDW           Z14, Z13, Z13
+	VPSRLD           $0x05, Z16, Z14
+	VPANDD           Z5, Z14, Z14
+	VPSRLD           $0x04, Z17, Z15
+	VPTERNLOGD       $0xf8, Z7, Z15, Z14
+	VPSRLD           $0x03, Z18, Z15
+	VPTERNLOGD       $0xf8, Z8, Z15, Z14
+	VPBROADCASTD     28(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z10, Z10
+	VPBROADCASTD     72(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z11, Z11
+	VPBROADCASTD     116(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z12, Z12
+	VPBROADCASTD     160(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z14
+	VPADDW           Z14, Z13, Z13
+	VPBROADCASTD     lanes00010001<>+0(SB), Z14
+	VPMADDWD         Z14, Z10, Z10
+	VPMADDWD         Z14, Z11, Z11
+	VPMADDWD         Z14, Z12, Z12
+	VPMADDWD         Z14, Z13, Z13
+	VCVTDQ2PS        Z10, Z10
+	VMULPS           Z9, Z10, Z10
+	VFMADD231PS.BCST 32(BX), Z10, Z0
+	VCVTDQ2PS        Z11, Z10
+	VMULPS           Z9, Z10, Z10
+	VFMADD231PS.BCST 76(BX), Z10, Z1
+	VCVTDQ2PS        Z12, Z10
+	VMULPS           Z9, Z10, Z10
+	VFMADD231PS.BCST 120(BX), Z10, Z2
+	VCVTDQ2PS        Z13, Z10
+	VMULPS           Z9, Z10, Z9
+	VFMADD231PS.BCST 164(BX), Z9, Z3
+	ADDQ             $0x00000108, BX
+	ADDQ             $0x00000160, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ5_0x5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ5_0x5(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z5
+	VPBROADCASTD lanes07070707<>+0(SB), Z6
+	VPBROADCASTD lanes18181818<>+0(SB), Z7
+	VPBROADCASTD lanes08080808<>+0(SB), Z8
+	VPBROADCASTD lanes10101010<>+0(SB), Z9
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z10
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing62
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	JMP        asked62
+
+sparing62:
+	PREFETCHT1 2080(CX)
+
+asked62:
+	VPBROADCASTD     40(BX), Z11
+	VPBROADCASTD     84(BX), Z12
+	VPBROADCASTD     128(BX), Z13
+	VPBROADCASTD     172(BX), Z14
+	VPBROADCASTD     216(BX), Z15
+	VMOVDQU32        32(CX), Z16
+	VPANDD           Z5, Z16, Z17
+	VPBROADCASTD     (BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     44(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z12, Z12
+	VPBROADCASTD     88(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     132(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z14, Z14
+	VPBROADCASTD     176(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z17
+	VPADDW           Z17, Z15, Z15
+	VMOVDQU32        96(CX), Z17
+	VPANDD           Z5, Z17, Z18
+	VPBROADCASTD     4(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z11, Z11
+	VPBROADCASTD     48(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z12, Z12
+	VPBROADCASTD     92(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z13, Z13
+	VPBROADCASTD     136(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z14, Z14
+	VPBROADCASTD     180(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z18
+	VPADDW           Z18, Z15, Z15
+	VMOVDQU32        160(CX), Z18
+	VPANDD           Z5, Z18, Z19
+	VPBROADCASTD     8(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z11, Z11
+	VPBROADCASTD     52(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z12, Z12
+	VPBROADCASTD     96(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z13, Z13
+	VPBROADCASTD     140(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z14, Z14
+	VPBROADCASTD     184(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z19
+	VPADDW           Z19, Z15, Z15
+	VMOVDQU32        224(CX), Z19
+	VPANDD           Z5, Z19, Z20
+	VPBROADCASTD     12(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z11, Z11
+	VPBROADCASTD     56(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z12, Z12
+	VPBROADCASTD     100(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z13, Z13
+	VPBROADCASTD     144(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z14, Z14
+	VPBROADCASTD     188(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z20
+	VPADDW           Z20, Z15, Z15
+	VMOVDQU32        288(CX), Z20
+	VPANDD           Z5, Z20, Z21
+	VPBROADCASTD     16(BX), Z22
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     60(BX), Z22
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z12, Z12
+	VPBROADCASTD     104(BX), Z22
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     148(BX), Z22
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z14, Z14
+	VPBROADCASTD     192(BX), Z22
+	VPMADDUBSW       Z22, Z21, Z21
+	VPADDW           Z21, Z15, Z15
+	VPSRLD           $0x05, Z16, Z16
+	VPANDD           Z6, Z16, Z16
+	VPSRLD           $0x02, Z19, Z21
+	VPTERNLOGD       $0xf8, Z7, Z21, Z16
+	VPBROADCASTD     20(BX), Z21
+	VPMADDUBSW       Z21, Z16, Z21
+	VPADDW           Z21, Z11, Z11
+	VPBROADCASTD     64(BX), Z21
+	VPMADDUBSW       Z21, Z16, Z21
+	VPADDW           Z21, Z12, Z12
+	VPBROADCASTD     108(BX), Z21
+	VPMADDUBSW       Z21, Z16, Z21
+	VPADDW           Z21, Z13, Z13
+	VPBROADCASTD     152(BX), Z21
+	VPMADDUBSW       Z21, Z16, Z21
+	VPADDW           Z21, Z14, Z14
+	VPBROADCASTD     196(BX), Z21
+	VPMADDUBSW       Z21, Z16, Z16
+	VPADDW           Z16, Z15, Z15
+	VPSRLD           $0x05, Z17, Z16
+	VPANDD           Z6, Z16, Z16
+	VPSRLD           $0x02, Z20, Z17
+	VPTERNLOGD       $0xf8, Z7, Z17, Z16
+	VPBROADCASTD     24(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z11, Z11
+	VPBROADCASTD     68(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z12, Z12
+	VPBROADCASTD     112(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z13, Z13
+	VPBROADCASTD     156(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z14, Z14
+	VPBROADCASTD     200(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z16
+	VPADDW           Z16, Z15, Z15
+	VPSRLD           $0x05, Z18, Z16
+	VPANDD           Z6, Z16, Z16
+	VPSRLD           $0x04, Z19, Z17
+	VPTERNLOGD       $0xf8, Z8, Z17, Z16
+	VPSRLD           $0x03, Z20, Z17
+	VPTERNLOGD       $0xf8, Z9, Z17, Z16
+	VPBROADCASTD     28(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z11, Z11
+	VPBROADCASTD     72(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z12, Z12
+	VPBROADCASTD     116(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z13, Z13
+	VPBROADCASTD     160(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z14, Z14
+	VPBROADCASTD     204(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z16
+	VPADDW           Z16, Z15, Z15
+	VPBROADCASTD     lanes00010001<>+0(SB), Z16
+	VPMADDWD         Z16, Z11, Z11
+	VPMADDWD         Z16, Z12, Z12
+	VPMADDWD         Z16, Z13, Z13
+	VPMADDWD         Z16, Z14, Z14
+	VPMADDWD         Z16, Z15, Z15
+	VCVTDQ2PS        Z11, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 32(BX), Z11, Z0
+	VCVTDQ2PS        Z12, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 76(BX), Z11, Z1
+	VCVTDQ2PS        Z13, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 120(BX), Z11, Z2
+	VCVTDQ2PS        Z14, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 164(BX), Z11, Z3
+	VCVTDQ2PS        Z15, Z11
+	VMULPS           Z10, Z11, Z10
+	VFMADD231PS.BCST 208(BX), Z10, Z4
+	ADDQ             $0x00000108, BX
+	ADDQ             $0x00000160, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	VMOVUPS Z4, 1024(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ5_0x6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ5_0x6(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z6
+	VPBROADCASTD lanes07070707<>+0(SB), Z7
+	VPBROADCASTD lanes18181818<>+0(SB), Z8
+	VPBROADCASTD lanes08080808<>+0(SB), Z9
+	VPBROADCASTD lanes10101010<>+0(SB), Z10
+	MOVQ         blocks+32(FP), SI
+	CMPQ         SI, $0x01
+	JL           block_end
+
+block:
+	VCVTPH2PS  (CX), Z11
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing63
+	PREFETCHT0 4128(CX)
+	PREFETCHT0 4192(CX)
+	PREFETCHT0 4256(CX)
+	PREFETCHT0 4320(CX)
+	PREFETCHT0 4384(CX)
+	PREFETCHT0 4448(CX)
+	JMP        asked63
+
+sparing63:
+	PREFETCHT1 2080(CX)
+
+asked63:
+	VPBROADCASTD     40(BX), Z12
+	VPBROADCASTD     84(BX), Z13
+	VPBROADCASTD     128(BX), Z14
+	VPBROADCASTD     172(BX), Z15
+	VPBROADCASTD     216(BX), Z16
+	VPBROADCASTD     260(BX), Z17
+	VMOVDQU32        32(CX), Z18
+	VPANDD           Z6, Z18, Z19
+	VPBROADCASTD     (BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z12, Z12
+	VPBROADCASTD     44(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z13, Z13
+	VPBROADCASTD     88(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z14, Z14
+	VPBROADCASTD     132(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z15, Z15
+	VPBROADCASTD     176(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z16, Z16
+	VPBROADCASTD     220(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z19
+	VPADDW           Z19, Z17, Z17
+	VMOVDQU32        96(CX), Z19
+	VPANDD           Z6, Z19, Z20
+	VPBROADCASTD     4(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z12, Z12
+	VPBROADCASTD     48(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z13, Z13
+	VPBROADCASTD     92(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z14, Z14
+	VPBROADCASTD     136(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z15, Z15
+	VPBROADCASTD     180(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z16, Z16
+	VPBROADCASTD     224(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z20
+	VPADDW           Z20, Z17, Z17
+	VMOVDQU32        160(CX), Z20
+	VPANDD           Z6, Z20, Z21
+	VPBROADCASTD     8(BX), Z22
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z12, Z12
+	VPBROADCASTD     52(BX), Z22
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     96(BX), Z22
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z14, Z14
+	VPBROADCASTD     140(BX), Z22
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     184(BX), Z22
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z16, Z16
+	VPBROADCASTD     228(BX), Z22
+	VPMADDUBSW       Z22, Z21, Z21
+	VPADDW           Z21, Z17, Z17
+	VMOVDQU32        224(CX), Z21
+	VPANDD           Z6, Z21, Z22
+	VPBROADCASTD     12(BX), Z23
+	VPMADDUBSW       Z23, Z22, Z23
+	VPADDW           Z23, Z12, Z12
+	VPBROADCASTD     56(BX), Z23
+	VPMADDUBSW       Z23, Z22, Z23
+	VPADDW           Z23, Z13, Z13
+	VPBROADCASTD     100(BX), Z23
+	VPMADDUBSW       Z23, Z22, Z23
+	VPADDW           Z23, Z14, Z14
+	VPBROADCASTD     144(BX), Z23
+	VPMADDUBSW       Z23, Z22, Z23
+	VPADDW           Z23, Z15, Z15
+	VPBROADCASTD     188(BX), Z23
+	VPMADDUBSW       Z23, Z22, Z23
+	VPADDW           Z23, Z16, Z16
+	VPBROADCASTD     232(BX), Z23
+	VPMADDUBSW       Z23, Z22, Z22
+	VPADDW           Z22, Z17, Z17
+	VMOVDQU32        288(CX), Z22
+	VPANDD           Z6, Z22, Z23
+	VPBROADCASTD     16(BX), Z24
+	VPMADDUBSW       Z24, Z23, Z24
+	VPADDW           Z24, Z12, Z12
+	VPBROADCASTD     60(BX), Z24
+	VPMADDUBSW       Z24, Z23, Z24
+	VPADDW           Z24, Z13, Z13
+	VPBROADCASTD     104(BX), Z24
+	VPMADDUBSW       Z24, Z23, Z24
+	VPADDW           Z24, Z14, Z14
+	VPBROADCASTD     148(BX), Z24
+	VPMADDUBSW       Z24, Z23, Z24
+	VPADDW           Z24, Z15, Z15
+	VPBROADCASTD     192(BX), Z24
+	VPMADDUBSW       Z24, Z23, Z24
+	VPADDW           Z24, Z16, Z16
+	VPBROADCASTD     236(BX), Z24
+	VPMADDUBSW       Z24, Z23, Z23
+	VPADDW           Z23, Z17, Z17
+	VPSRLD           $0x05, Z18, Z18
+	VPANDD           Z7, Z18, Z18
+	VPSRLD           $0x02, Z21, Z23
+	VPTERNLOGD       $0xf8, Z8, Z23, Z18
+	VPBROADCASTD     20(BX), Z23
+	VPMADDUBSW       Z23, Z18, Z23
+	VPADDW           Z23, Z12, Z12
+	VPBROADCASTD     64(BX), Z23
+	VPMADDUBSW       Z23, Z18, Z23
+	VPADDW           Z23, Z13, Z13
+	VPBROADCASTD     108(BX), Z23
+	VPMADDUBSW       Z23, Z18, Z23
+	VPADDW           Z23, Z14, Z14
+	VPBROADCASTD     152(BX), Z23
+	VPMADDUBSW       Z23, Z18, Z23
+	VPADDW           Z23, Z15, Z15
+	VPBROADCASTD     196(BX), Z23
+	VPMADDUBSW       Z23, Z18, Z23
+	VPADDW           Z23, Z16, Z16
+	VPBROADCASTD     240(BX), Z23
+	VPMADDUBSW       Z23, Z18, Z18
+	VPADDW           Z18, Z17, Z17
+	VPSRLD           $0x05, Z19, Z18
+	VPANDD           Z7, Z18, Z18
+	VPSRLD           $0x02, Z22, Z19
+	VPTERNLOGD       $0xf8, Z8, Z19, Z18
+	VPBROADCASTD     24(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z12, Z12
+	VPBROADCASTD     68(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z13, Z13
+	VPBROADCASTD     112(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z14, Z14
+	VPBROADCASTD     156(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z15, Z15
+	VPBROADCASTD     200(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z16, Z16
+	VPBROADCASTD     244(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z18
+	VPADDW           Z18, Z17, Z17
+	VPSRLD           $0x05, Z20, Z18
+	VPANDD           Z7, Z18, Z18
+	VPSRLD           $0x04, Z21, Z19
+	VPTERNLOGD       $0xf8, Z9, Z19, Z18
+	VPSRLD           $0x03, Z22, Z19
+	VPTERNLOGD       $0xf8, Z10, Z19, Z18
+	VPBROADCASTD     28(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z12, Z12
+	VPBROADCASTD     72(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z13, Z13
+	VPBROADCASTD     116(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z14, Z14
+	VPBROADCASTD     160(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z15, Z15
+	VPBROADCASTD     204(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z16, Z16
+	VPBROADCASTD     248(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z18
+	VPADDW           Z18, Z17, Z17
+	VPBROADCASTD     lanes00010001<>+0(SB), Z18
+	VPMADDWD         Z18, Z12, Z12
+	VPMADDWD         Z18, Z13, Z13
+	VPMADDWD         Z18, Z14, Z14
+	VPMADDWD         Z18, Z15, Z15
+	VPMADDWD         Z18, Z16, Z16
+	VPMADDWD         Z18, Z17, Z17
+	VCVTDQ2PS        Z12, Z12
+	VMULPS           Z11, Z12, Z12
+	VFMADD231PS.BCST 32(BX), Z12, Z0
+	VCVTDQ2PS        Z13, Z12
+	VMULPS           Z11, Z12, Z12
+	VFMADD231PS.BCST 76(BX), Z12, Z1
+	VCVTDQ2PS        Z14, Z12
+	VMULPS           Z11, Z12, Z12
+	VFMADD231PS.BCST 120(BX), Z12, Z2
+	VCVTDQ2PS        Z15, Z12
+	VMULPS           Z11, Z12, Z12
+	VFMADD231PS.BCST 164(BX), Z12, Z3
+	VCVTDQ2PS        Z16, Z12
+	VMULPS           Z11, Z12, Z12
+	VFMADD231PS.BCST 208(BX), Z12, Z4
+	VCVTDQ2PS        Z17, Z12
+	VMULPS           Z11, Z12, Z11
+	VFMADD231PS.BCST 252(BX), Z11, Z5
+	ADDQ             $0x00000108, BX
+	ADDQ             $0x00000160, CX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	VMOVUPS Z4, 1024(AX)
+	VMOVUPS Z5, 1280(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ4_Kx1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ4_Kx1(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VMOVDQU32         128(CX), Z2
+	VMOVDQU32         768(CX), Z3
+	VPBROADCASTD      (AX), Z4
+	VPMADDUBSW        Z4, Z2, Z2
+	VPMADDUBSW        Z4, Z3, Z3
+	VMOVDQU32         192(CX), Z4
+	VMOVDQU32         832(CX), Z5
+	VPBROADCASTD      4(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VMOVDQU32         256(CX), Z4
+	VMOVDQU32         896(CX), Z5
+	VPBROADCASTD      8(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VMOVDQU32         320(CX), Z4
+	VMOVDQU32         960(CX), Z5
+	VPBROADCASTD      12(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VMOVDQU32         384(CX), Z4
+	VMOVDQU32         1024(CX), Z5
+	VPBROADCASTD      16(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VMOVDQU32         448(CX), Z4
+	VMOVDQU32         1088(CX), Z5
+	VPBROADCASTD      20(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VMOVDQU32         512(CX), Z4
+	VMOVDQU32         1152(CX), Z5
+	VPBROADCASTD      24(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VMOVDQU32         576(CX), Z4
+	VMOVDQU32         1216(CX), Z5
+	VPBROADCASTD      28(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VPBROADCASTD      lanes00010001<>+0(SB), Z4
+	VPMADDWD          Z4, Z2, Z2
+	VPMADDWD          Z4, Z3, Z3
+	VMOVUPS           (CX), Z4
+	VMOVUPS           64(CX), Z5
+	VCVTDQ2PS         Z2, Z2
+	VMULPS            Z4, Z2, Z2
+	VFNMADD231PS.BCST 36(AX), Z5, Z2
+	VFMADD231PS.BCST  32(AX), Z2, Z0
+	VMOVUPS           640(CX), Z2
+	VMOVUPS           704(CX), Z4
+	VCVTDQ2PS         Z3, Z3
+	VMULPS            Z2, Z3, Z2
+	VFNMADD231PS.BCST 36(AX), Z4, Z2
+	VFMADD231PS.BCST  32(AX), Z2, Z1
+	ADDQ              $0x00000500, CX
+	ADDQ              $0x00000108, AX
+	SUBQ              $0x01, SI
+	CMPQ              SI, $0x01
+	JGE               run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ4_Kx2(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ4_Kx2(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VMOVDQU32         128(CX), Z4
+	VMOVDQU32         768(CX), Z5
+	VPBROADCASTD      (AX), Z6
+	VPMADDUBSW        Z6, Z4, Z7
+	VPMADDUBSW        Z6, Z5, Z6
+	VPBROADCASTD      44(AX), Z8
+	VPMADDUBSW        Z8, Z4, Z4
+	VPMADDUBSW        Z8, Z5, Z5
+	VMOVDQU32         192(CX), Z8
+	VMOVDQU32         832(CX), Z9
+	VPBROADCASTD      4(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z7, Z7
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z6, Z6
+	VPBROADCASTD      48(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z5, Z5
+	VMOVDQU32         256(CX), Z8
+	VMOVDQU32         896(CX), Z9
+	VPBROADCASTD      8(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z7, Z7
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z6, Z6
+	VPBROADCASTD      52(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z5, Z5
+	VMOVDQU32         320(CX), Z8
+	VMOVDQU32         960(CX), Z9
+	VPBROADCASTD      12(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z7, Z7
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z6, Z6
+	VPBROADCASTD      56(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z5, Z5
+	VMOVDQU32         384(CX), Z8
+	VMOVDQU32         1024(CX), Z9
+	VPBROADCASTD      16(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z7, Z7
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z6, Z6
+	VPBROADCASTD      60(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z5, Z5
+	VMOVDQU32         448(CX), Z8
+	VMOVDQU32         1088(CX), Z9
+	VPBROADCASTD      20(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z7, Z7
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z6, Z6
+	VPBROADCASTD      64(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z5, Z5
+	VMOVDQU32         512(CX), Z8
+	VMOVDQU32         1152(CX), Z9
+	VPBROADCASTD      24(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z7, Z7
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z6, Z6
+	VPBROADCASTD      68(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z5, Z5
+	VMOVDQU32         576(CX), Z8
+	VMOVDQU32         1216(CX), Z9
+	VPBROADCASTD      28(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z7, Z7
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z6, Z6
+	VPBROADCASTD      72(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z5, Z5
+	VPBROADCASTD      lanes00010001<>+0(SB), Z8
+	VPMADDWD          Z8, Z7, Z7
+	VPMADDWD          Z8, Z6, Z6
+	VPMADDWD          Z8, Z4, Z4
+	VPMADDWD          Z8, Z5, Z5
+	VMOVUPS           (CX), Z8
+	VMOVUPS           64(CX), Z9
+	VCVTDQ2PS         Z7, Z7
+	VMULPS            Z8, Z7, Z7
+	VFNMADD231PS.BCST 36(AX), Z9, Z7
+	VFMADD231PS.BCST  32(AX), Z7, Z0
+	VCVTDQ2PS         Z4, Z4
+	VMULPS            Z8, Z4, Z4
+	VFNMADD231PS.BCST 80(AX), Z9, Z4
+	VFMADD231PS.BCST  76(AX), Z4, Z2
+	VMOVUPS           640(CX), Z4
+	VMOVUPS           704(CX), Z7
+	VCVTDQ2PS         Z6, Z6
+	VMULPS            Z4, Z6, Z6
+	VFNMADD231PS.BCST 36(AX), Z7, Z6
+	VFMADD231PS.BCST  32(AX), Z6, Z1
+	VCVTDQ2PS         Z5, Z5
+	VMULPS            Z4, Z5, Z4
+	VFNMADD231PS.BCST 80(AX), Z7, Z4
+	VFMADD231PS.BCST  76(AX), Z4, Z3
+	ADDQ              $0x00000500, CX
+	ADDQ              $0x00000108, AX
+	SUBQ              $0x01, SI
+	CMPQ              SI, $0x01
+	JGE               run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ4_Kx3(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ4_Kx3(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VMOVDQU32         128(CX), Z6
+	VMOVDQU32         768(CX), Z7
+	VPBROADCASTD      (AX), Z8
+	VPMADDUBSW        Z8, Z6, Z9
+	VPMADDUBSW        Z8, Z7, Z8
+	VPBROADCASTD      44(AX), Z10
+	VPMADDUBSW        Z10, Z6, Z11
+	VPMADDUBSW        Z10, Z7, Z10
+	VPBROADCASTD      88(AX), Z12
+	VPMADDUBSW        Z12, Z6, Z6
+	VPMADDUBSW        Z12, Z7, Z7
+	VMOVDQU32         192(CX), Z12
+	VMOVDQU32         832(CX), Z13
+	VPBROADCASTD      4(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z9, Z9
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z8, Z8
+	VPBROADCASTD      48(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z11, Z11
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z10, Z10
+	VPBROADCASTD      92(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z7, Z7
+	VMOVDQU32         256(CX), Z12
+	VMOVDQU32         896(CX), Z13
+	VPBROADCASTD      8(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z9, Z9
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z8, Z8
+	VPBROADCASTD      52(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z11, Z11
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z10, Z10
+	VPBROADCASTD      96(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z7, Z7
+	VMOVDQU32         320(CX), Z12
+	VMOVDQU32         960(CX), Z13
+	VPBROADCASTD      12(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z9, Z9
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z8, Z8
+	VPBROADCASTD      56(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z11, Z11
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z10, Z10
+	VPBROADCASTD      100(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z7, Z7
+	VMOVDQU32         384(CX), Z12
+	VMOVDQU32         1024(CX), Z13
+	VPBROADCASTD      16(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z9, Z9
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z8, Z8
+	VPBROADCASTD      60(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z11, Z11
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z10, Z10
+	VPBROADCASTD      104(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z7, Z7
+	VMOVDQU32         448(CX), Z12
+	VMOVDQU32         1088(CX), Z13
+	VPBROADCASTD      20(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z9, Z9
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z8, Z8
+	VPBROADCASTD      64(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z11, Z11
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z10, Z10
+	VPBROADCASTD      108(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z7, Z7
+	VMOVDQU32         512(CX), Z12
+	VMOVDQU32         1152(CX), Z13
+	VPBROADCASTD      24(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z9, Z9
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z8, Z8
+	VPBROADCASTD      68(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z11, Z11
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z10, Z10
+	VPBROADCASTD      112(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z7, Z7
+	VMOVDQU32         576(CX), Z12
+	VMOVDQU32         1216(CX), Z13
+	VPBROADCASTD      28(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z9, Z9
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z8, Z8
+	VPBROADCASTD      72(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z11, Z11
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z10, Z10
+	VPBROADCASTD      116(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z7, Z7
+	VPBROADCASTD      lanes00010001<>+0(SB), Z12
+	VPMADDWD          Z12, Z9, Z9
+	VPMADDWD          Z12, Z8, Z8
+	VPMADDWD          Z12, Z11, Z11
+	VPMADDWD          Z12, Z10, Z10
+	VPMADDWD          Z12, Z6, Z6
+	VPMADDWD          Z12, Z7, Z7
+	VMOVUPS           (CX), Z12
+	VMOVUPS           64(CX), Z13
+	VCVTDQ2PS         Z9, Z9
+	VMULPS            Z12, Z9, Z9
+	VFNMADD231PS.BCST 36(AX), Z13, Z9
+	VFMADD231PS.BCST  32(AX), Z9, Z0
+	VCVTDQ2PS         Z11, Z9
+	VMULPS            Z12, Z9, Z9
+	VFNMADD231PS.BCST 80(AX), Z13, Z9
+	VFMADD231PS.BCST  76(AX), Z9, Z2
+	VCVTDQ2PS         Z6, Z6
+	VMULPS            Z12, Z6, Z6
+	VFNMADD231PS.BCST 124(AX), Z13, Z6
+	VFMADD231PS.BCST  120(AX), Z6, Z4
+	VMOVUPS           640(CX), Z6
+	VMOVUPS           704(CX), Z9
+	VCVTDQ2PS         Z8, Z8
+	VMULPS            Z6, Z8, Z8
+	VFNMADD231PS.BCST 36(AX), Z9, Z8
+	VFMADD231PS.BCST  32(AX), Z8, Z1
+	VCVTDQ2PS         Z10, Z8
+	VMULPS            Z6, Z8, Z8
+	VFNMADD231PS.BCST 80(AX), Z9, Z8
+	VFMADD231PS.BCST  76(AX), Z8, Z3
+	VCVTDQ2PS         Z7, Z7
+	VMULPS            Z6, Z7, Z6
+	VFNMADD231PS.BCST 124(AX), Z9, Z6
+	VFMADD231PS.BCST  120(AX), Z6, Z5
+	ADDQ              $0x00000500, CX
+	ADDQ              $0x00000108, AX
+	SUBQ              $0x01, SI
+	CMPQ              SI, $0x01
+	JGE               run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ4_Kx4(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ4_Kx4(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VMOVDQU32         128(CX), Z8
+	VMOVDQU32         768(CX), Z9
+	VPBROADCASTD      (AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPMADDUBSW        Z10, Z9, Z10
+	VPBROADCASTD      44(AX), Z12
+	VPMADDUBSW        Z12, Z8, Z13
+	VPMADDUBSW        Z12, Z9, Z12
+	VPBROADCASTD      88(AX), Z14
+	VPMADDUBSW        Z14, Z8, Z15
+	VPMADDUBSW        Z14, Z9, Z14
+	VPBROADCASTD      132(AX), Z16
+	VPMADDUBSW        Z16, Z8, Z8
+	VPMADDUBSW        Z16, Z9, Z9
+	VMOVDQU32         192(CX), Z16
+	VMOVDQU32         832(CX), Z17
+	VPBROADCASTD      4(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z11, Z11
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z10, Z10
+	VPBROADCASTD      48(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z13, Z13
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z12, Z12
+	VPBROADCASTD      92(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z15, Z15
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z14, Z14
+	VPBROADCASTD      136(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z9, Z9
+	VMOVDQU32         256(CX), Z16
+	VMOVDQU32         896(CX), Z17
+	VPBROADCASTD      8(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z11, Z11
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z10, Z10
+	VPBROADCASTD      52(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z13, Z13
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z12, Z12
+	VPBROADCASTD      96(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z15, Z15
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z14, Z14
+	VPBROADCASTD      140(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z9, Z9
+	VMOVDQU32         320(CX), Z16
+	VMOVDQU32         960(CX), Z17
+	VPBROADCASTD      12(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z11, Z11
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z10, Z10
+	VPBROADCASTD      56(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z13, Z13
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z12, Z12
+	VPBROADCASTD      100(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z15, Z15
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z14, Z14
+	VPBROADCASTD      144(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z9, Z9
+	VMOVDQU32         384(CX), Z16
+	VMOVDQU32         1024(CX), Z17
+	VPBROADCASTD      16(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z11, Z11
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z10, Z10
+	VPBROADCASTD      60(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z13, Z13
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z12, Z12
+	VPBROADCASTD      104(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z15, Z15
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z14, Z14
+	VPBROADCASTD      148(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z9, Z9
+	VMOVDQU32         448(CX), Z16
+	VMOVDQU32         1088(CX), Z17
+	VPBROADCASTD      20(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z11, Z11
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z10, Z10
+	VPBROADCASTD      64(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z13, Z13
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z12, Z12
+	VPBROADCASTD      108(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z15, Z15
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z14, Z14
+	VPBROADCASTD      152(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z9, Z9
+	VMOVDQU32         512(CX), Z16
+	VMOVDQU32         1152(CX), Z17
+	VPBROADCASTD      24(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z11, Z11
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z10, Z10
+	VPBROADCASTD      68(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z13, Z13
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z12, Z12
+	VPBROADCASTD      112(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z15, Z15
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z14, Z14
+	VPBROADCASTD      156(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z9, Z9
+	VMOVDQU32         576(CX), Z16
+	VMOVDQU32         1216(CX), Z17
+	VPBROADCASTD      28(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z11, Z11
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z10, Z10
+	VPBROADCASTD      72(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z13, Z13
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z12, Z12
+	VPBROADCASTD      116(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z15, Z15
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z14, Z14
+	VPBROADCASTD      160(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z9, Z9
+	VPBROADCASTD      lanes00010001<>+0(SB), Z16
+	VPMADDWD          Z16, Z11, Z11
+	VPMADDWD          Z16, Z10, Z10
+	VPMADDWD          Z16, Z13, Z13
+	VPMADDWD          Z16, Z12, Z12
+	VPMADDWD          Z16, Z15, Z15
+	VPMADDWD          Z16, Z14, Z14
+	VPMADDWD          Z16, Z8, Z8
+	VPMADDWD          Z16, Z9, Z9
+	VMOVUPS           (CX), Z16
+	VMOVUPS           64(CX), Z17
+	VCVTDQ2PS         Z11, Z11
+	VMULPS            Z16, Z11, Z11
+	VFNMADD231PS.BCST 36(AX), Z17, Z11
+	VFMADD231PS.BCST  32(AX), Z11, Z0
+	VCVTDQ2PS         Z13, Z11
+	VMULPS            Z16, Z11, Z11
+	VFNMADD231PS.BCST 80(AX), Z17, Z11
+	VFMADD231PS.BCST  76(AX), Z11, Z2
+	VCVTDQ2PS         Z15, Z11
+	VMULPS            Z16, Z11, Z11
+	VFNMADD231PS.BCST 124(AX), Z17, Z11
+	VFMADD231PS.BCST  120(AX), Z11, Z4
+	VCVTDQ2PS         Z8, Z8
+	VMULPS            Z16, Z8, Z8
+	VFNMADD231PS.BCST 168(AX), Z17, Z8
+	VFMADD231PS.BCST  164(AX), Z8, Z6
+	VMOVUPS           640(CX), Z8
+	VMOVUPS           704(CX), Z11
+	VCVTDQ2PS         Z10, Z10
+	VMULPS            Z8, Z10, Z10
+	VFNMADD231PS.BCST 36(AX), Z11, Z10
+	VFMADD231PS.BCST  32(AX), Z10, Z1
+	VCVTDQ2PS         Z12, Z10
+	VMULPS            Z8, Z10, Z10
+	VFNMADD231PS.BCST 80(AX), Z11, Z10
+	VFMADD231PS.BCST  76(AX), Z10, Z3
+	VCVTDQ2PS         Z14, Z10
+	VMULPS            Z8, Z10, Z10
+	VFNMADD231PS.BCST 124(AX), Z11, Z10
+	VFMADD231PS.BCST  120(AX), Z10, Z5
+	VCVTDQ2PS         Z9, Z9
+	VMULPS            Z8, Z9, Z8
+	VFNMADD231PS.BCST 168(AX), Z11, Z8
+	VFMADD231PS.BCST  164(AX), Z8, Z7
+	ADDQ              $0x00000500, CX
+	ADDQ              $0x00000108, AX
+	SUBQ              $0x01, SI
+	CMPQ              SI, $0x01
+	JGE               run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ4_Kx5(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ4_Kx5(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	VBROADCASTSS lanes00000000<>+0(SB), Z8
+	VBROADCASTSS lanes00000000<>+0(SB), Z9
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VMOVDQU32         128(CX), Z10
+	VMOVDQU32         768(CX), Z11
+	VPBROADCASTD      (AX), Z12
+	VPMADDUBSW        Z12, Z10, Z13
+	VPMADDUBSW        Z12, Z11, Z12
+	VPBROADCASTD      44(AX), Z14
+	VPMADDUBSW        Z14, Z10, Z15
+	VPMADDUBSW        Z14, Z11, Z14
+	VPBROADCASTD      88(AX), Z16
+	VPMADDUBSW        Z16, Z10, Z17
+	VPMADDUBSW        Z16, Z11, Z16
+	VPBROADCASTD      132(AX), Z18
+	VPMADDUBSW        Z18, Z10, Z19
+	VPMADDUBSW        Z18, Z11, Z18
+	VPBROADCASTD      176(AX), Z20
+	VPMADDUBSW        Z20, Z10, Z10
+	VPMADDUBSW        Z20, Z11, Z11
+	VMOVDQU32         192(CX), Z20
+	VMOVDQU32         832(CX), Z21
+	VPBROADCASTD      4(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z13, Z13
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z12, Z12
+	VPBROADCASTD      48(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z15, Z15
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z14, Z14
+	VPBROADCASTD      92(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z17, Z17
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z16, Z16
+	VPBROADCASTD      136(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z19, Z19
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z18, Z18
+	VPBROADCASTD      180(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z11, Z11
+	VMOVDQU32         256(CX), Z20
+	VMOVDQU32         896(CX), Z21
+	VPBROADCASTD      8(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z13, Z13
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z12, Z12
+	VPBROADCASTD      52(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z15, Z15
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z14, Z14
+	VPBROADCASTD      96(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z17, Z17
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z16, Z16
+	VPBROADCASTD      140(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z19, Z19
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z18, Z18
+	VPBROADCASTD      184(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z11, Z11
+	VMOVDQU32         320(CX), Z20
+	VMOVDQU32         960(CX), Z21
+	VPBROADCASTD      12(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z13, Z13
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z12, Z12
+	VPBROADCASTD      56(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z15, Z15
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z14, Z14
+	VPBROADCASTD      100(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z17, Z17
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z16, Z16
+	VPBROADCASTD      144(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z19, Z19
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z18, Z18
+	VPBROADCASTD      188(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z11, Z11
+	VMOVDQU32         384(CX), Z20
+	VMOVDQU32         1024(CX), Z21
+	VPBROADCASTD      16(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z13, Z13
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z12, Z12
+	VPBROADCASTD      60(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z15, Z15
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z14, Z14
+	VPBROADCASTD      104(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z17, Z17
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z16, Z16
+	VPBROADCASTD      148(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z19, Z19
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z18, Z18
+	VPBROADCASTD      192(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z11, Z11
+	VMOVDQU32         448(CX), Z20
+	VMOVDQU32         1088(CX), Z21
+	VPBROADCASTD      20(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z13, Z13
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z12, Z12
+	VPBROADCASTD      64(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z15, Z15
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z14, Z14
+	VPBROADCASTD      108(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z17, Z17
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z16, Z16
+	VPBROADCASTD      152(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z19, Z19
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z18, Z18
+	VPBROADCASTD      196(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z11, Z11
+	VMOVDQU32         512(CX), Z20
+	VMOVDQU32         1152(CX), Z21
+	VPBROADCASTD      24(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z13, Z13
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z12, Z12
+	VPBROADCASTD      68(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z15, Z15
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z14, Z14
+	VPBROADCASTD      112(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z17, Z17
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z16, Z16
+	VPBROADCASTD      156(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z19, Z19
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z18, Z18
+	VPBROADCASTD      200(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z11, Z11
+	VMOVDQU32         576(CX), Z20
+	VMOVDQU32         1216(CX), Z21
+	VPBROADCASTD      28(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z13, Z13
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z12, Z12
+	VPBROADCASTD      72(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z15, Z15
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z14, Z14
+	VPBROADCASTD      116(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z17, Z17
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z16, Z16
+	VPBROADCASTD      160(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z19, Z19
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z18, Z18
+	VPBROADCASTD      204(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z11, Z11
+	VPBROADCASTD      lanes00010001<>+0(SB), Z20
+	VPMADDWD          Z20, Z13, Z13
+	VPMADDWD          Z20, Z12, Z12
+	VPMADDWD          Z20, Z15, Z15
+	VPMADDWD          Z20, Z14, Z14
+	VPMADDWD          Z20, Z17, Z17
+	VPMADDWD          Z20, Z16, Z16
+	VPMADDWD          Z20, Z19, Z19
+	VPMADDWD          Z20, Z18, Z18
+	VPMADDWD          Z20, Z10, Z10
+	VPMADDWD          Z20, Z11, Z11
+	VMOVUPS           (CX), Z20
+	VMOVUPS           64(CX), Z21
+	VCVTDQ2PS         Z13, Z13
+	VMULPS            Z20, Z13, Z13
+	VFNMADD231PS.BCST 36(AX), Z21, Z13
+	VFMADD231PS.BCST  32(AX), Z13, Z0
+	VCVTDQ2PS         Z15, Z13
+	VMULPS            Z20, Z13, Z13
+	VFNMADD231PS.BCST 80(AX), Z21, Z13
+	VFMADD231PS.BCST  76(AX), Z13, Z2
+	VCVTDQ2PS         Z17, Z13
+	VMULPS            Z20, Z13, Z13
+	VFNMADD231PS.BCST 124(AX), Z21, Z13
+	VFMADD231PS.BCST  120(AX), Z13, Z4
+	VCVTDQ2PS         Z19, Z13
+	VMULPS            Z20, Z13, Z13
+	VFNMADD231PS.BCST 168(AX), Z21, Z13
+	VFMADD231PS.BCST  164(AX), Z13, Z6
+	VCVTDQ2PS         Z10, Z10
+	VMULPS            Z20, Z10, Z10
+	VFNMADD231PS.BCST 212(AX), Z21, Z10
+	VFMADD231PS.BCST  208(AX), Z10, Z8
+	VMOVUPS           640(CX), Z10
+	VMOVUPS           704(CX), Z13
+	VCVTDQ2PS         Z12, Z12
+	VMULPS            Z10, Z12, Z12
+	VFNMADD231PS.BCST 36(AX), Z13, Z12
+	VFMADD231PS.BCST  32(AX), Z12, Z1
+	VCVTDQ2PS         Z14, Z12
+	VMULPS            Z10, Z12, Z12
+	VFNMADD231PS.BCST 80(AX), Z13, Z12
+	VFMADD231PS.BCST  76(AX), Z12, Z3
+	VCVTDQ2PS         Z16, Z12
+	VMULPS            Z10, Z12, Z12
+	VFNMADD231PS.BCST 124(AX), Z13, Z12
+	VFMADD231PS.BCST  120(AX), Z12, Z5
+	VCVTDQ2PS         Z18, Z12
+	VMULPS            Z10, Z12, Z12
+	VFNMADD231PS.BCST 168(AX), Z13, Z12
+	VFMADD231PS.BCST  164(AX), Z12, Z7
+	VCVTDQ2PS         Z11, Z11
+	VMULPS            Z10, Z11, Z10
+	VFNMADD231PS.BCST 212(AX), Z13, Z10
+	VFMADD231PS.BCST  208(AX), Z10, Z9
+	ADDQ              $0x00000500, CX
+	ADDQ              $0x00000108, AX
+	SUBQ              $0x01, SI
+	CMPQ              SI, $0x01
+	JGE               run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VMOVUPS Z8, 1024(AX)
+	VMOVUPS Z9, 1088(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ4_Kx6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ4_Kx6(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	VBROADCASTSS lanes00000000<>+0(SB), Z8
+	VBROADCASTSS lanes00000000<>+0(SB), Z9
+	VBROADCASTSS lanes00000000<>+0(SB), Z10
+	VBROADCASTSS lanes00000000<>+0(SB), Z11
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VMOVDQU32         128(CX), Z12
+	VMOVDQU32         768(CX), Z13
+	VPBROADCASTD      (AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPMADDUBSW        Z14, Z13, Z14
+	VPBROADCASTD      44(AX), Z16
+	VPMADDUBSW        Z16, Z12, Z17
+	VPMADDUBSW        Z16, Z13, Z16
+	VPBROADCASTD      88(AX), Z18
+	VPMADDUBSW        Z18, Z12, Z19
+	VPMADDUBSW        Z18, Z13, Z18
+	VPBROADCASTD      132(AX), Z20
+	VPMADDUBSW        Z20, Z12, Z21
+	VPMADDUBSW        Z20, Z13, Z20
+	VPBROADCASTD      176(AX), Z22
+	VPMADDUBSW        Z22, Z12, Z23
+	VPMADDUBSW        Z22, Z13, Z22
+	VPBROADCASTD      220(AX), Z24
+	VPMADDUBSW        Z24, Z12, Z12
+	VPMADDUBSW        Z24, Z13, Z13
+	VMOVDQU32         192(CX), Z24
+	VMOVDQU32         832(CX), Z25
+	VPBROADCASTD      4(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z15, Z15
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z14, Z14
+	VPBROADCASTD      48(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z17, Z17
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z16, Z16
+	VPBROADCASTD      92(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z19, Z19
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z18, Z18
+	VPBROADCASTD      136(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z21, Z21
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z20, Z20
+	VPBROADCASTD      180(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z23, Z23
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z22, Z22
+	VPBROADCASTD      224(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z13, Z13
+	VMOVDQU32         256(CX), Z24
+	VMOVDQU32         896(CX), Z25
+	VPBROADCASTD      8(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z15, Z15
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z14, Z14
+	VPBROADCASTD      52(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z17, Z17
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z16, Z16
+	VPBROADCASTD      96(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z19, Z19
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z18, Z18
+	VPBROADCASTD      140(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z21, Z21
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z20, Z20
+	VPBROADCASTD      184(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z23, Z23
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z22, Z22
+	VPBROADCASTD      228(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z13, Z13
+	VMOVDQU32         320(CX), Z24
+	VMOVDQU32         960(CX), Z25
+	VPBROADCASTD      12(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z15, Z15
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z14, Z14
+	VPBROADCASTD      56(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z17, Z17
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z16, Z16
+	VPBROADCASTD      100(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z19, Z19
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z18, Z18
+	VPBROADCASTD      144(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z21, Z21
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z20, Z20
+	VPBROADCASTD      188(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z23, Z23
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z22, Z22
+	VPBROADCASTD      232(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z13, Z13
+	VMOVDQU32         384(CX), Z24
+	VMOVDQU32         1024(CX), Z25
+	VPBROADCASTD      16(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z15, Z15
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z14, Z14
+	VPBROADCASTD      60(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z17, Z17
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z16, Z16
+	VPBROADCASTD      104(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z19, Z19
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z18, Z18
+	VPBROADCASTD      148(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z21, Z21
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z20, Z20
+	VPBROADCASTD      192(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z23, Z23
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z22, Z22
+	VPBROADCASTD      236(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z13, Z13
+	VMOVDQU32         448(CX), Z24
+	VMOVDQU32         1088(CX), Z25
+	VPBROADCASTD      20(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z15, Z15
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z14, Z14
+	VPBROADCASTD      64(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z17, Z17
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z16, Z16
+	VPBROADCASTD      108(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z19, Z19
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z18, Z18
+	VPBROADCASTD      152(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z21, Z21
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z20, Z20
+	VPBROADCASTD      196(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z23, Z23
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z22, Z22
+	VPBROADCASTD      240(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z13, Z13
+	VMOVDQU32         512(CX), Z24
+	VMOVDQU32         1152(CX), Z25
+	VPBROADCASTD      24(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z15, Z15
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z14, Z14
+	VPBROADCASTD      68(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z17, Z17
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z16, Z16
+	VPBROADCASTD      112(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z19, Z19
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z18, Z18
+	VPBROADCASTD      156(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z21, Z21
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z20, Z20
+	VPBROADCASTD      200(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z23, Z23
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z22, Z22
+	VPBROADCASTD      244(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z13, Z13
+	VMOVDQU32         576(CX), Z24
+	VMOVDQU32         1216(CX), Z25
+	VPBROADCASTD      28(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z15, Z15
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z14, Z14
+	VPBROADCASTD      72(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z17, Z17
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z16, Z16
+	VPBROADCASTD      116(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z19, Z19
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z18, Z18
+	VPBROADCASTD      160(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z21, Z21
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z20, Z20
+	VPBROADCASTD      204(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z23, Z23
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z22, Z22
+	VPBROADCASTD      248(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z13, Z13
+	VPBROADCASTD      lanes00010001<>+0(SB), Z24
+	VPMADDWD          Z24, Z15, Z15
+	VPMADDWD          Z24, Z14, Z14
+	VPMADDWD          Z24, Z17, Z17
+	VPMADDWD          Z24, Z16, Z16
+	VPMADDWD          Z24, Z19, Z19
+	VPMADDWD          Z24, Z18, Z18
+	VPMADDWD          Z24, Z21, Z21
+	VPMADDWD          Z24, Z20, Z20
+	VPMADDWD          Z24, Z23, Z23
+	VPMADDWD          Z24, Z22, Z22
+	VPMADDWD          Z24, Z12, Z12
+	VPMADDWD          Z24, Z13, Z13
+	VMOVUPS           (CX), Z24
+	VMOVUPS           64(CX), Z25
+	VCVTDQ2PS         Z15, Z15
+	VMULPS            Z24, Z15, Z15
+	VFNMADD231PS.BCST 36(AX), Z25, Z15
+	VFMADD231PS.BCST  32(AX), Z15, Z0
+	VCVTDQ2PS         Z17, Z15
+	VMULPS            Z24, Z15, Z15
+	VFNMADD231PS.BCST 80(AX), Z25, Z15
+	VFMADD231PS.BCST  76(AX), Z15, Z2
+	VCVTDQ2PS         Z19, Z15
+	VMULPS            Z24, Z15, Z15
+	VFNMADD231PS.BCST 124(AX), Z25, Z15
+	VFMADD231PS.BCST  120(AX), Z15, Z4
+	VCVTDQ2PS         Z21, Z15
+	VMULPS            Z24, Z15, Z15
+	VFNMADD231PS.BCST 168(AX), Z25, Z15
+	VFMADD231PS.BCST  164(AX), Z15, Z6
+	VCVTDQ2PS         Z23, Z15
+	VMULPS            Z24, Z15, Z15
+	VFNMADD231PS.BCST 212(AX), Z25, Z15
+	VFMADD231PS.BCST  208(AX), Z15, Z8
+	VCVTDQ2PS         Z12, Z12
+	VMULPS            Z24, Z12, Z12
+	VFNMADD231PS.BCST 256(AX), Z25, Z12
+	VFMADD231PS.BCST  252(AX), Z12, Z10
+	VMOVUPS           640(CX), Z12
+	VMOVUPS           704(CX), Z15
+	VCVTDQ2PS         Z14, Z14
+	VMULPS            Z12, Z14, Z14
+	VFNMADD231PS.BCST 36(AX), Z15, Z14
+	VFMADD231PS.BCST  32(AX), Z14, Z1
+	VCVTDQ2PS         Z16, Z14
+	VMULPS            Z12, Z14, Z14
+	VFNMADD231PS.BCST 80(AX), Z15, Z14
+	VFMADD231PS.BCST  76(AX), Z14, Z3
+	VCVTDQ2PS         Z18, Z14
+	VMULPS            Z12, Z14, Z14
+	VFNMADD231PS.BCST 124(AX), Z15, Z14
+	VFMADD231PS.BCST  120(AX), Z14, Z5
+	VCVTDQ2PS         Z20, Z14
+	VMULPS            Z12, Z14, Z14
+	VFNMADD231PS.BCST 168(AX), Z15, Z14
+	VFMADD231PS.BCST  164(AX), Z14, Z7
+	VCVTDQ2PS         Z22, Z14
+	VMULPS            Z12, Z14, Z14
+	VFNMADD231PS.BCST 212(AX), Z15, Z14
+	VFMADD231PS.BCST  208(AX), Z14, Z9
+	VCVTDQ2PS         Z13, Z13
+	VMULPS            Z12, Z13, Z12
+	VFNMADD231PS.BCST 256(AX), Z15, Z12
+	VFMADD231PS.BCST  252(AX), Z12, Z11
+	ADDQ              $0x00000500, CX
+	ADDQ              $0x00000108, AX
+	SUBQ              $0x01, SI
+	CMPQ              SI, $0x01
+	JGE               run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VMOVUPS Z8, 1024(AX)
+	VMOVUPS Z9, 1088(AX)
+	VMOVUPS Z10, 1280(AX)
+	VMOVUPS Z11, 1344(AX)
+	VZEROUPPER
+	RET
+
+// func widen512BasicQ4_K(wide *byte, packed *byte, blocks int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·widen512BasicQ4_K(SB), NOSPLIT, $0-24
+	MOVQ         wide+0(FP), AX
+	MOVQ         packed+8(FP), CX
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z0
+	MOVQ         blocks+16(FP), DI
+	CMPQ         DI, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), DX
+	MOVQ      64(CX), DX
+	MOVQ      128(CX), DX
+	MOVQ      192(CX), DX
+	MOVQ      256(CX), DX
+	VCVTPH2PS (CX), Z1
+	VCVTPH2PS 32(CX), Z2
+	MOVQ      CX, DX
+	MOVQ      CX, BX
+	MOVQ      $0x00000008, SI
+	CMPQ      SI, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing64
+	PREFETCHT0 4416(BX)
+	PREFETCHT0 4480(BX)
+	PREFETCHT0 4544(BX)
+	PREFETCHT0 4608(BX)
+	PREFETCHT0 4672(BX)
+
+sparing64:
+	VPMOVSXBD 64(DX), Z3
+	VCVTDQ2PS Z3, Z3
+	VMULPS    Z3, Z1, Z3
+	VMOVUPS   Z3, (AX)
+	VPMOVSXBD 192(DX), Z3
+	VCVTDQ2PS Z3, Z3
+	VMULPS    Z3, Z2, Z3
+	VMOVUPS   Z3, 64(AX)
+	VMOVDQU32 320(BX), Z3
+	VPANDD    Z0, Z3, Z4
+	VMOVDQU32 Z4, 128(AX)
+	VPSRLD    $0x04, Z3, Z3
+	VPANDD    Z0, Z3, Z3
+	VMOVDQU32 Z3, 192(AX)
+	VMOVDQU32 384(BX), Z3
+	VPANDD    Z0, Z3, Z4
+	VMOVDQU32 Z4, 256(AX)
+	VPSRLD    $0x04, Z3, Z3
+	VPANDD    Z0, Z3, Z3
+	VMOVDQU32 Z3, 320(AX)
+	VMOVDQU32 448(BX), Z3
+	VPANDD    Z0, Z3, Z4
+	VMOVDQU32 Z4, 384(AX)
+	VPSRLD    $0x04, Z3, Z3
+	VPANDD    Z0, Z3, Z3
+	VMOVDQU32 Z3, 448(AX)
+	VMOVDQU32 512(BX), Z3
+	VPANDD    Z0, Z3, Z4
+	VMOVDQU32 Z4, 512(AX)
+	VPSRLD    $0x04, Z3, Z3
+	VPANDD    Z0, Z3, Z3
+	VMOVDQU32 Z3, 576(AX)
+	ADDQ      $0x00000500, AX
+	ADDQ      $0x10, DX
+	ADDQ      $0x00000100, BX
+	SUBQ      $0x01, SI
+	CMPQ      SI, $0x01
+	JGE       run
+
+run_end:
+	ADDQ $0x00000940, CX
+	SUBQ $0x01, DI
+	CMPQ DI, $0x01
+	JGE  block
+
+block_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ4_Kx1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ4_Kx1(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z1
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z2
+	VCVTPH2PS 32(CX), Z3
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000008, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing65
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	JMP        asked65
+
+sparing65:
+	PREFETCHT1 2368(DI)
+
+asked65:
+	VMOVDQU32         320(DI), Z4
+	VPANDD            Z1, Z4, Z5
+	VPBROADCASTD      (BX), Z6
+	VPMADDUBSW        Z6, Z5, Z5
+	VPSRLD            $0x04, Z4, Z4
+	VPANDD            Z1, Z4, Z4
+	VPBROADCASTD      4(BX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z5, Z5
+	VMOVDQU32         384(DI), Z4
+	VPANDD            Z1, Z4, Z6
+	VPBROADCASTD      8(BX), Z7
+	VPMADDUBSW        Z7, Z6, Z6
+	VPADDW            Z6, Z5, Z5
+	VPSRLD            $0x04, Z4, Z4
+	VPANDD            Z1, Z4, Z4
+	VPBROADCASTD      12(BX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z5, Z5
+	VMOVDQU32         448(DI), Z4
+	VPANDD            Z1, Z4, Z6
+	VPBROADCASTD      16(BX), Z7
+	VPMADDUBSW        Z7, Z6, Z6
+	VPADDW            Z6, Z5, Z5
+	VPSRLD            $0x04, Z4, Z4
+	VPANDD            Z1, Z4, Z4
+	VPBROADCASTD      20(BX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z5, Z5
+	VMOVDQU32         512(DI), Z4
+	VPANDD            Z1, Z4, Z6
+	VPBROADCASTD      24(BX), Z7
+	VPMADDUBSW        Z7, Z6, Z6
+	VPADDW            Z6, Z5, Z5
+	VPSRLD            $0x04, Z4, Z4
+	VPANDD            Z1, Z4, Z4
+	VPBROADCASTD      28(BX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z5, Z5
+	VPBROADCASTD      lanes00010001<>+0(SB), Z4
+	VPMADDWD          Z4, Z5, Z5
+	VPMOVSXBD         64(SI), Z4
+	VCVTDQ2PS         Z4, Z4
+	VMULPS            Z4, Z2, Z4
+	VPMOVSXBD         192(SI), Z6
+	VCVTDQ2PS         Z6, Z6
+	VMULPS            Z6, Z3, Z6
+	VCVTDQ2PS         Z5, Z5
+	VMULPS            Z4, Z5, Z4
+	VFNMADD231PS.BCST 36(BX), Z6, Z4
+	VFMADD231PS.BCST  32(BX), Z4, Z0
+	ADDQ              $0x00000108, BX
+	ADDQ              $0x10, SI
+	ADDQ              $0x00000100, DI
+	SUBQ              $0x01, R8
+	CMPQ              R8, $0x01
+	JGE               run
+
+run_end:
+	ADDQ $0x00000940, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ4_Kx2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ4_Kx2(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z2
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z3
+	VCVTPH2PS 32(CX), Z4
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000008, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing66
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	JMP        asked66
+
+sparing66:
+	PREFETCHT1 2368(DI)
+
+asked66:
+	VMOVDQU32         320(DI), Z5
+	VPANDD            Z2, Z5, Z6
+	VPBROADCASTD      (BX), Z7
+	VPMADDUBSW        Z7, Z6, Z7
+	VPBROADCASTD      44(BX), Z8
+	VPMADDUBSW        Z8, Z6, Z6
+	VPSRLD            $0x04, Z5, Z5
+	VPANDD            Z2, Z5, Z5
+	VPBROADCASTD      4(BX), Z8
+	VPMADDUBSW        Z8, Z5, Z8
+	VPADDW            Z8, Z7, Z7
+	VPBROADCASTD      48(BX), Z8
+	VPMADDUBSW        Z8, Z5, Z5
+	VPADDW            Z5, Z6, Z6
+	VMOVDQU32         384(DI), Z5
+	VPANDD            Z2, Z5, Z8
+	VPBROADCASTD      8(BX), Z9
+	VPMADDUBSW        Z9, Z8, Z9
+	VPADDW            Z9, Z7, Z7
+	VPBROADCASTD      52(BX), Z9
+	VPMADDUBSW        Z9, Z8, Z8
+	VPADDW            Z8, Z6, Z6
+	VPSRLD            $0x04, Z5, Z5
+	VPANDD            Z2, Z5, Z5
+	VPBROADCASTD      12(BX), Z8
+	VPMADDUBSW        Z8, Z5, Z8
+	VPADDW            Z8, Z7, Z7
+	VPBROADCASTD      56(BX), Z8
+	VPMADDUBSW        Z8, Z5, Z5
+	VPADDW            Z5, Z6, Z6
+	VMOVDQU32         448(DI), Z5
+	VPANDD            Z2, Z5, Z8
+	VPBROADCASTD      16(BX), Z9
+	VPMADDUBSW        Z9, Z8, Z9
+	VPADDW            Z9, Z7, Z7
+	VPBROADCASTD      60(BX), Z9
+	VPMADDUBSW        Z9, Z8, Z8
+	VPADDW            Z8, Z6, Z6
+	VPSRLD            $0x04, Z5, Z5
+	VPANDD            Z2, Z5, Z5
+	VPBROADCASTD      20(BX), Z8
+	VPMADDUBSW        Z8, Z5, Z8
+	VPADDW            Z8, Z7, Z7
+	VPBROADCASTD      64(BX), Z8
+	VPMADDUBSW        Z8, Z5, Z5
+	VPADDW            Z5, Z6, Z6
+	VMOVDQU32         512(DI), Z5
+	VPANDD            Z2, Z5, Z8
+	VPBROADCASTD      24(BX), Z9
+	VPMADDUBSW        Z9, Z8, Z9
+	VPADDW            Z9, Z7, Z7
+	VPBROADCASTD      68(BX), Z9
+	VPMADDUBSW        Z9, Z8, Z8
+	VPADDW            Z8, Z6, Z6
+	VPSRLD            $0x04, Z5, Z5
+	VPANDD            Z2, Z5, Z5
+	VPBROADCASTD      28(BX), Z8
+	VPMADDUBSW        Z8, Z5, Z8
+	VPADDW            Z8, Z7, Z7
+	VPBROADCASTD      72(BX), Z8
+	VPMADDUBSW        Z8, Z5, Z5
+	VPADDW            Z5, Z6, Z6
+	VPBROADCASTD      lanes00010001<>+0(SB), Z5
+	VPMADDWD          Z5, Z7, Z7
+	VPMADDWD          Z5, Z6, Z6
+	VPMOVSXBD         64(SI), Z5
+	VCVTDQ2PS         Z5, Z5
+	VMULPS            Z5, Z3, Z5
+	VPMOVSXBD         192(SI), Z8
+	VCVTDQ2PS         Z8, Z8
+	VMULPS            Z8, Z4, Z8
+	VCVTDQ2PS         Z7, Z7
+	VMULPS            Z5, Z7, Z7
+	VFNMADD231PS.BCST 36(BX), Z8, Z7
+	VFMADD231PS.BCST  32(BX), Z7, Z0
+	VCVTDQ2PS         Z6, Z6
+	VMULPS            Z5, Z6, Z5
+	VFNMADD231PS.BCST 80(BX), Z8, Z5
+	VFMADD231PS.BCST  76(BX), Z5, Z1
+	ADDQ              $0x00000108, BX
+	ADDQ              $0x10, SI
+	ADDQ              $0x00000100, DI
+	SUBQ              $0x01, R8
+	CMPQ              R8, $0x01
+	JGE               run
+
+run_end:
+	ADDQ $0x00000940, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ4_Kx3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ4_Kx3(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z3
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z4
+	VCVTPH2PS 32(CX), Z5
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000008, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing67
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	JMP        asked67
+
+sparing67:
+	PREFETCHT1 2368(DI)
+
+asked67:
+	VMOVDQU32         320(DI), Z6
+	VPANDD            Z3, Z6, Z7
+	VPBROADCASTD      (BX), Z8
+	VPMADDUBSW        Z8, Z7, Z8
+	VPBROADCASTD      44(BX), Z9
+	VPMADDUBSW        Z9, Z7, Z9
+	VPBROADCASTD      88(BX), Z10
+	VPMADDUBSW        Z10, Z7, Z7
+	VPSRLD            $0x04, Z6, Z6
+	VPANDD            Z3, Z6, Z6
+	VPBROADCASTD      4(BX), Z10
+	VPMADDUBSW        Z10, Z6, Z10
+	VPADDW            Z10, Z8, Z8
+	VPBROADCASTD      48(BX), Z10
+	VPMADDUBSW        Z10, Z6, Z10
+	VPADDW            Z10, Z9, Z9
+	VPBROADCASTD      92(BX), Z10
+	VPMADDUBSW        Z10, Z6, Z6
+	VPADDW            Z6, Z7, Z7
+	VMOVDQU32         384(DI), Z6
+	VPANDD            Z3, Z6, Z10
+	VPBROADCASTD      8(BX), Z11
+	VPMADDUBSW        Z11, Z10, Z11
+	VPADDW            Z11, Z8, Z8
+	VPBROADCASTD      52(BX), Z11
+	VPMADDUBSW        Z11, Z10, Z11
+	VPADDW            Z11, Z9, Z9
+	VPBROADCASTD      96(BX), Z11
+	VPMADDUBSW        Z11, Z10, Z10
+	VPADDW            Z10, Z7, Z7
+	VPSRLD            $0x04, Z6, Z6
+	VPANDD            Z3, Z6, Z6
+	VPBROADCASTD      12(BX), Z10
+	VPMADDUBSW        Z10, Z6, Z10
+	VPADDW            Z10, Z8, Z8
+	VPBROADCASTD      56(BX), Z10
+	VPMADDUBSW        Z10, Z6, Z10
+	VPADDW            Z10, Z9, Z9
+	VPBROADCASTD      100(BX), Z10
+	VPMADDUBSW        Z10, Z6, Z6
+	VPADDW            Z6, Z7, Z7
+	VMOVDQU32         448(DI), Z6
+	VPANDD            Z3, Z6, Z10
+	VPBROADCASTD      16(BX), Z11
+	VPMADDUBSW        Z11, Z10, Z11
+	VPADDW            Z11, Z8, Z8
+	VPBROADCASTD      60(BX), Z11
+	VPMADDUBSW        Z11, Z10, Z11
+	VPADDW            Z11, Z9, Z9
+	VPBROADCASTD      104(BX), Z11
+	VPMADDUBSW        Z11, Z10, Z10
+	VPADDW            Z10, Z7, Z7
+	VPSRLD            $0x04, Z6, Z6
+	VPANDD            Z3, Z6, Z6
+	VPBROADCASTD      20(BX), Z10
+	VPMADDUBSW        Z10, Z6, Z10
+	VPADDW            Z10, Z8, Z8
+	VPBROADCASTD      64(BX), Z10
+	VPMADDUBSW        Z10, Z6, Z10
+	VPADDW            Z10, Z9, Z9
+	VPBROADCASTD      108(BX), Z10
+	VPMADDUBSW        Z10, Z6, Z6
+	VPADDW            Z6, Z7, Z7
+	VMOVDQU32         512(DI), Z6
+	VPANDD            Z3, Z6, Z10
+	VPBROADCASTD      24(BX), Z11
+	VPMADDUBSW        Z11, Z10, Z11
+	VPADDW            Z11, Z8, Z8
+	VPBROADCASTD      68(BX), Z11
+	VPMADDUBSW        Z11, Z10, Z11
+	VPADDW            Z11, Z9, Z9
+	VPBROADCASTD      112(BX), Z11
+	VPMADDUBSW        Z11, Z10, Z10
+	VPADDW            Z10, Z7, Z7
+	VPSRLD            $0x04, Z6, Z6
+	VPANDD            Z3, Z6, Z6
+	VPBROADCASTD      28(BX), Z10
+	VPMADDUBSW        Z10, Z6, Z10
+	VPADDW            Z10, Z8, Z8
+	VPBROADCASTD      72(BX), Z10
+	VPMADDUBSW        Z10, Z6, Z10
+	VPADDW            Z10, Z9, Z9
+	VPBROADCASTD      116(BX), Z10
+	VPMADDUBSW        Z10, Z6, Z6
+	VPADDW            Z6, Z7, Z7
+	VPBROADCASTD      lanes00010001<>+0(SB), Z6
+	VPMADDWD          Z6, Z8, Z8
+	VPMADDWD          Z6, Z9, Z9
+	VPMADDWD          Z6, Z7, Z7
+	VPMOVSXBD         64(SI), Z6
+	VCVTDQ2PS         Z6, Z6
+	VMULPS            Z6, Z4, Z6
+	VPMOVSXBD         192(SI), Z10
+	VCVTDQ2PS         Z10, Z10
+	VMULPS            Z10, Z5, Z10
+	VCVTDQ2PS         Z8, Z8
+	VMULPS            Z6, Z8, Z8
+	VFNMADD231PS.BCST 36(BX), Z10, Z8
+	VFMADD231PS.BCST  32(BX), Z8, Z0
+	VCVTDQ2PS         Z9, Z8
+	VMULPS            Z6, Z8, Z8
+	VFNMADD231PS.BCST 80(BX), Z10, Z8
+	VFMADD231PS.BCST  76(BX), Z8, Z1
+	VCVTDQ2PS         Z7, Z7
+	VMULPS            Z6, Z7, Z6
+	VFNMADD231PS.BCST 124(BX), Z10, Z6
+	VFMADD231PS.BCST  120(BX), Z6, Z2
+	ADDQ              $0x00000108, BX
+	ADDQ              $0x10, SI
+	ADDQ              $0x00000100, DI
+	SUBQ              $0x01, R8
+	CMPQ              R8, $0x01
+	JGE               run
+
+run_end:
+	ADDQ $0x00000940, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ4_Kx4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ4_Kx4(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z4
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z5
+	VCVTPH2PS 32(CX), Z6
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000008, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing68
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	JMP        asked68
+
+sparing68:
+	PREFETCHT1 2368(DI)
+
+asked68:
+	VMOVDQU32         320(DI), Z7
+	VPANDD            Z4, Z7, Z8
+	VPBROADCASTD      (BX), Z9
+	VPMADDUBSW        Z9, Z8, Z9
+	VPBROADCASTD      44(BX), Z10
+	VPMADDUBSW        Z10, Z8, Z10
+	VPBROADCASTD      88(BX), Z11
+	VPMADDUBSW        Z11, Z8, Z11
+	VPBROADCASTD      132(BX), Z12
+	VPMADDUBSW        Z12, Z8, Z8
+	VPSRLD            $0x04, Z7, Z7
+	VPANDD            Z4, Z7, Z7
+	VPBROADCASTD      4(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z12
+	VPADDW            Z12, Z9, Z9
+	VPBROADCASTD      48(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z12
+	VPADDW            Z12, Z10, Z10
+	VPBROADCASTD      92(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z12
+	VPADDW            Z12, Z11, Z11
+	VPBROADCASTD      136(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z7
+	VPADDW            Z7, Z8, Z8
+	VMOVDQU32         384(DI), Z7
+	VPANDD            Z4, Z7, Z12
+	VPBROADCASTD      8(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z13
+	VPADDW            Z13, Z9, Z9
+	VPBROADCASTD      52(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z13
+	VPADDW            Z13, Z10, Z10
+	VPBROADCASTD      96(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z13
+	VPADDW            Z13, Z11, Z11
+	VPBROADCASTD      140(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z12
+	VPADDW            Z12, Z8, Z8
+	VPSRLD            $0x04, Z7, Z7
+	VPANDD            Z4, Z7, Z7
+	VPBROADCASTD      12(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z12
+	VPADDW            Z12, Z9, Z9
+	VPBROADCASTD      56(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z12
+	VPADDW            Z12, Z10, Z10
+	VPBROADCASTD      100(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z12
+	VPADDW            Z12, Z11, Z11
+	VPBROADCASTD      144(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z7
+	VPADDW            Z7, Z8, Z8
+	VMOVDQU32         448(DI), Z7
+	VPANDD            Z4, Z7, Z12
+	VPBROADCASTD      16(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z13
+	VPADDW            Z13, Z9, Z9
+	VPBROADCASTD      60(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z13
+	VPADDW            Z13, Z10, Z10
+	VPBROADCASTD      104(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z13
+	VPADDW            Z13, Z11, Z11
+	VPBROADCASTD      148(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z12
+	VPADDW            Z12, Z8, Z8
+	VPSRLD            $0x04, Z7, Z7
+	VPANDD            Z4, Z7, Z7
+	VPBROADCASTD      20(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z12
+	VPADDW            Z12, Z9, Z9
+	VPBROADCASTD      64(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z12
+	VPADDW            Z12, Z10, Z10
+	VPBROADCASTD      108(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z12
+	VPADDW            Z12, Z11, Z11
+	VPBROADCASTD      152(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z7
+	VPADDW            Z7, Z8, Z8
+	VMOVDQU32         512(DI), Z7
+	VPANDD            Z4, Z7, Z12
+	VPBROADCASTD      24(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z13
+	VPADDW            Z13, Z9, Z9
+	VPBROADCASTD      68(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z13
+	VPADDW            Z13, Z10, Z10
+	VPBROADCASTD      112(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z13
+	VPADDW            Z13, Z11, Z11
+	VPBROADCASTD      156(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z12
+	VPADDW            Z12, Z8, Z8
+	VPSRLD            $0x04, Z7, Z7
+	VPANDD            Z4, Z7, Z7
+	VPBROADCASTD      28(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z12
+	VPADDW            Z12, Z9, Z9
+	VPBROADCASTD      72(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z12
+	VPADDW            Z12, Z10, Z10
+	VPBROADCASTD      116(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z12
+	VPADDW            Z12, Z11, Z11
+	VPBROADCASTD      160(BX), Z12
+	VPMADDUBSW        Z12, Z7, Z7
+	VPADDW            Z7, Z8, Z8
+	VPBROADCASTD      lanes00010001<>+0(SB), Z7
+	VPMADDWD          Z7, Z9, Z9
+	VPMADDWD          Z7, Z10, Z10
+	VPMADDWD          Z7, Z11, Z11
+	VPMADDWD          Z7, Z8, Z8
+	VPMOVSXBD         64(SI), Z7
+	VCVTDQ2PS         Z7, Z7
+	VMULPS            Z7, Z5, Z7
+	VPMOVSXBD         192(SI), Z12
+	VCVTDQ2PS         Z12, Z12
+	VMULPS            Z12, Z6, Z12
+	VCVTDQ2PS         Z9, Z9
+	VMULPS            Z7, Z9, Z9
+	VFNMADD231PS.BCST 36(BX), Z12, Z9
+	VFMADD231PS.BCST  32(BX), Z9, Z0
+	VCVTDQ2PS         Z10, Z9
+	VMULPS            Z7, Z9, Z9
+	VFNMADD231PS.BCST 80(BX), Z12, Z9
+	VFMADD231PS.BCST  76(BX), Z9, Z1
+	VCVTDQ2PS         Z11, Z9
+	VMULPS            Z7, Z9, Z9
+	VFNMADD231PS.BCST 124(BX), Z12, Z9
+	VFMADD231PS.BCST  120(BX), Z9, Z2
+	VCVTDQ2PS         Z8, Z8
+	VMULPS            Z7, Z8, Z7
+	VFNMADD231PS.BCST 168(BX), Z12, Z7
+	VFMADD231PS.BCST  164(BX), Z7, Z3
+	ADDQ              $0x00000108, BX
+	ADDQ              $0x10, SI
+	ADDQ              $0x00000100, DI
+	SUBQ              $0x01, R8
+	CMPQ              R8, $0x01
+	JGE               run
+
+run_end:
+	ADDQ $0x00000940, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ4_Kx5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ4_Kx5(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z5
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z6
+	VCVTPH2PS 32(CX), Z7
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000008, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing69
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	JMP        asked69
+
+sparing69:
+	PREFETCHT1 2368(DI)
+
+asked69:
+	VMOVDQU32         320(DI), Z8
+	VPANDD            Z5, Z8, Z9
+	VPBROADCASTD      (BX), Z10
+	VPMADDUBSW        Z10, Z9, Z10
+	VPBROADCASTD      44(BX), Z11
+	VPMADDUBSW        Z11, Z9, Z11
+	VPBROADCASTD      88(BX), Z12
+	VPMADDUBSW        Z12, Z9, Z12
+	VPBROADCASTD      132(BX), Z13
+	VPMADDUBSW        Z13, Z9, Z13
+	VPBROADCASTD      176(BX), Z14
+	VPMADDUBSW        Z14, Z9, Z9
+	VPSRLD            $0x04, Z8, Z8
+	VPANDD            Z5, Z8, Z8
+	VPBROADCASTD      4(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z10, Z10
+	VPBROADCASTD      48(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z11, Z11
+	VPBROADCASTD      92(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z12, Z12
+	VPBROADCASTD      136(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z13, Z13
+	VPBROADCASTD      180(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z8
+	VPADDW            Z8, Z9, Z9
+	VMOVDQU32         384(DI), Z8
+	VPANDD            Z5, Z8, Z14
+	VPBROADCASTD      8(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z10, Z10
+	VPBROADCASTD      52(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z11, Z11
+	VPBROADCASTD      96(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z12, Z12
+	VPBROADCASTD      140(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z13, Z13
+	VPBROADCASTD      184(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z14
+	VPADDW            Z14, Z9, Z9
+	VPSRLD            $0x04, Z8, Z8
+	VPANDD            Z5, Z8, Z8
+	VPBROADCASTD      12(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z10, Z10
+	VPBROADCASTD      56(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z11, Z11
+	VPBROADCASTD      100(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z12, Z12
+	VPBROADCASTD      144(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z13, Z13
+	VPBROADCASTD      188(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z8
+	VPADDW            Z8, Z9, Z9
+	VMOVDQU32         448(DI), Z8
+	VPANDD            Z5, Z8, Z14
+	VPBROADCASTD      16(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z10, Z10
+	VPBROADCASTD      60(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z11, Z11
+	VPBROADCASTD      104(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z12, Z12
+	VPBROADCASTD      148(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z13, Z13
+	VPBROADCASTD      192(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z14
+	VPADDW            Z14, Z9, Z9
+	VPSRLD            $0x04, Z8, Z8
+	VPANDD            Z5, Z8, Z8
+	VPBROADCASTD      20(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z10, Z10
+	VPBROADCASTD      64(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z11, Z11
+	VPBROADCASTD      108(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z12, Z12
+	VPBROADCASTD      152(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z13, Z13
+	VPBROADCASTD      196(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z8
+	VPADDW            Z8, Z9, Z9
+	VMOVDQU32         512(DI), Z8
+	VPANDD            Z5, Z8, Z14
+	VPBROADCASTD      24(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z10, Z10
+	VPBROADCASTD      68(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z11, Z11
+	VPBROADCASTD      112(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z12, Z12
+	VPBROADCASTD      156(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z13, Z13
+	VPBROADCASTD      200(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z14
+	VPADDW            Z14, Z9, Z9
+	VPSRLD            $0x04, Z8, Z8
+	VPANDD            Z5, Z8, Z8
+	VPBROADCASTD      28(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z10, Z10
+	VPBROADCASTD      72(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z11, Z11
+	VPBROADCASTD      116(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z12, Z12
+	VPBROADCASTD      160(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z14
+	VPADDW            Z14, Z13, Z13
+	VPBROADCASTD      204(BX), Z14
+	VPMADDUBSW        Z14, Z8, Z8
+	VPADDW            Z8, Z9, Z9
+	VPBROADCASTD      lanes00010001<>+0(SB), Z8
+	VPMADDWD          Z8, Z10, Z10
+	VPMADDWD          Z8, Z11, Z11
+	VPMADDWD          Z8, Z12, Z12
+	VPMADDWD          Z8, Z13, Z13
+	VPMADDWD          Z8, Z9, Z9
+	VPMOVSXBD         64(SI), Z8
+	VCVTDQ2PS         Z8, Z8
+	VMULPS            Z8, Z6, Z8
+	VPMOVSXBD         192(SI), Z14
+	VCVTDQ2PS         Z14, Z14
+	VMULPS            Z14, Z7, Z14
+	VCVTDQ2PS         Z10, Z10
+	VMULPS            Z8, Z10, Z10
+	VFNMADD231PS.BCST 36(BX), Z14, Z10
+	VFMADD231PS.BCST  32(BX), Z10, Z0
+	VCVTDQ2PS         Z11, Z10
+	VMULPS            Z8, Z10, Z10
+	VFNMADD231PS.BCST 80(BX), Z14, Z10
+	VFMADD231PS.BCST  76(BX), Z10, Z1
+	VCVTDQ2PS         Z12, Z10
+	VMULPS            Z8, Z10, Z10
+	VFNMADD231PS.BCST 124(BX), Z14, Z10
+	VFMADD231PS.BCST  120(BX), Z10, Z2
+	VCVTDQ2PS         Z13, Z10
+	VMULPS            Z8, Z10, Z10
+	VFNMADD231PS.BCST 168(BX), Z14, Z10
+	VFMADD231PS.BCST  164(BX), Z10, Z3
+	VCVTDQ2PS         Z9, Z9
+	VMULPS            Z8, Z9, Z8
+	VFNMADD231PS.BCST 212(BX), Z14, Z8
+	VFMADD231PS.BCST  208(BX), Z8, Z4
+	ADDQ              $0x00000108, BX
+	ADDQ              $0x10, SI
+	ADDQ              $0x00000100, DI
+	SUBQ              $0x01, R8
+	CMPQ              R8, $0x01
+	JGE               run
+
+run_end:
+	ADDQ $0x00000940, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	VMOVUPS Z4, 1024(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ4_Kx6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ4_Kx6(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VPBROADCASTD lanes0f0f0f0f<>+0(SB), Z6
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z7
+	VCVTPH2PS 32(CX), Z8
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000008, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing70
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	JMP        asked70
+
+sparing70:
+	PREFETCHT1 2368(DI)
+
+asked70:
+	VMOVDQU32         320(DI), Z9
+	VPANDD            Z6, Z9, Z10
+	VPBROADCASTD      (BX), Z11
+	VPMADDUBSW        Z11, Z10, Z11
+	VPBROADCASTD      44(BX), Z12
+	VPMADDUBSW        Z12, Z10, Z12
+	VPBROADCASTD      88(BX), Z13
+	VPMADDUBSW        Z13, Z10, Z13
+	VPBROADCASTD      132(BX), Z14
+	VPMADDUBSW        Z14, Z10, Z14
+	VPBROADCASTD      176(BX), Z15
+	VPMADDUBSW        Z15, Z10, Z15
+	VPBROADCASTD      220(BX), Z16
+	VPMADDUBSW        Z16, Z10, Z10
+	VPSRLD            $0x04, Z9, Z9
+	VPANDD            Z6, Z9, Z9
+	VPBROADCASTD      4(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z11, Z11
+	VPBROADCASTD      48(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z12, Z12
+	VPBROADCASTD      92(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z13, Z13
+	VPBROADCASTD      136(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z14, Z14
+	VPBROADCASTD      180(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z15, Z15
+	VPBROADCASTD      224(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z9
+	VPADDW            Z9, Z10, Z10
+	VMOVDQU32         384(DI), Z9
+	VPANDD            Z6, Z9, Z16
+	VPBROADCASTD      8(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z11, Z11
+	VPBROADCASTD      52(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z12, Z12
+	VPBROADCASTD      96(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z13, Z13
+	VPBROADCASTD      140(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z14, Z14
+	VPBROADCASTD      184(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z15, Z15
+	VPBROADCASTD      228(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z16
+	VPADDW            Z16, Z10, Z10
+	VPSRLD            $0x04, Z9, Z9
+	VPANDD            Z6, Z9, Z9
+	VPBROADCASTD      12(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z11, Z11
+	VPBROADCASTD      56(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z12, Z12
+	VPBROADCASTD      100(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z13, Z13
+	VPBROADCASTD      144(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z14, Z14
+	VPBROADCASTD      188(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z15, Z15
+	VPBROADCASTD      232(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z9
+	VPADDW            Z9, Z10, Z10
+	VMOVDQU32         448(DI), Z9
+	VPANDD            Z6, Z9, Z16
+	VPBROADCASTD      16(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z11, Z11
+	VPBROADCASTD      60(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z12, Z12
+	VPBROADCASTD      104(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z13, Z13
+	VPBROADCASTD      148(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z14, Z14
+	VPBROADCASTD      192(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z15, Z15
+	VPBROADCASTD      236(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z16
+	VPADDW            Z16, Z10, Z10
+	VPSRLD            $0x04, Z9, Z9
+	VPANDD            Z6, Z9, Z9
+	VPBROADCASTD      20(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z11, Z11
+	VPBROADCASTD      64(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z12, Z12
+	VPBROADCASTD      108(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z13, Z13
+	VPBROADCASTD      152(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z14, Z14
+	VPBROADCASTD      196(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z15, Z15
+	VPBROADCASTD      240(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z9
+	VPADDW            Z9, Z10, Z10
+	VMOVDQU32         512(DI), Z9
+	VPANDD            Z6, Z9, Z16
+	VPBROADCASTD      24(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z11, Z11
+	VPBROADCASTD      68(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z12, Z12
+	VPBROADCASTD      112(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z13, Z13
+	VPBROADCASTD      156(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z14, Z14
+	VPBROADCASTD      200(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z15, Z15
+	VPBROADCASTD      244(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z16
+	VPADDW            Z16, Z10, Z10
+	VPSRLD            $0x04, Z9, Z9
+	VPANDD            Z6, Z9, Z9
+	VPBROADCASTD      28(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z11, Z11
+	VPBROADCASTD      72(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z12, Z12
+	VPBROADCASTD      116(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z13, Z13
+	VPBROADCASTD      160(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z14, Z14
+	VPBROADCASTD      204(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z16
+	VPADDW            Z16, Z15, Z15
+	VPBROADCASTD      248(BX), Z16
+	VPMADDUBSW        Z16, Z9, Z9
+	VPADDW            Z9, Z10, Z10
+	VPBROADCASTD      lanes00010001<>+0(SB), Z9
+	VPMADDWD          Z9, Z11, Z11
+	VPMADDWD          Z9, Z12, Z12
+	VPMADDWD          Z9, Z13, Z13
+	VPMADDWD          Z9, Z14, Z14
+	VPMADDWD          Z9, Z15, Z15
+	VPMADDWD          Z9, Z10, Z10
+	VPMOVSXBD         64(SI), Z9
+	VCVTDQ2PS         Z9, Z9
+	VMULPS            Z9, Z7, Z9
+	VPMOVSXBD         192(SI), Z16
+	VCVTDQ2PS         Z16, Z16
+	VMULPS            Z16, Z8, Z16
+	VCVTDQ2PS         Z11, Z11
+	VMULPS            Z9, Z11, Z11
+	VFNMADD231PS.BCST 36(BX), Z16, Z11
+	VFMADD231PS.BCST  32(BX), Z11, Z0
+	VCVTDQ2PS         Z12, Z11
+	VMULPS            Z9, Z11, Z11
+	VFNMADD231PS.BCST 80(BX), Z16, Z11
+	VFMADD231PS.BCST  76(BX), Z11, Z1
+	VCVTDQ2PS         Z13, Z11
+	VMULPS            Z9, Z11, Z11
+	VFNMADD231PS.BCST 124(BX), Z16, Z11
+	VFMADD231PS.BCST  120(BX), Z11, Z2
+	VCVTDQ2PS         Z14, Z11
+	VMULPS            Z9, Z11, Z11
+	VFNMADD231PS.BCST 168(BX), Z16, Z11
+	VFMADD231PS.BCST  164(BX), Z11, Z3
+	VCVTDQ2PS         Z15, Z11
+	VMULPS            Z9, Z11, Z11
+	VFNMADD231PS.BCST 212(BX), Z16, Z11
+	VFMADD231PS.BCST  208(BX), Z11, Z4
+	VCVTDQ2PS         Z10, Z10
+	VMULPS            Z9, Z10, Z9
+	VFNMADD231PS.BCST 256(BX), Z16, Z9
+	VFMADD231PS.BCST  252(BX), Z9, Z5
+	ADDQ              $0x00000108, BX
+	ADDQ              $0x10, SI
+	ADDQ              $0x00000100, DI
+	SUBQ              $0x01, R8
+	CMPQ              R8, $0x01
+	JGE               run
+
+run_end:
+	ADDQ $0x00000940, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	VMOVUPS Z4, 1024(AX)
+	VMOVUPS Z5, 1280(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ5_Kx1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ5_Kx1(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD      40(AX), Z2
+	VPBROADCASTD      40(AX), Z3
+	VMOVDQU32         128(CX), Z4
+	VMOVDQU32         768(CX), Z5
+	VPBROADCASTD      (AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VMOVDQU32         192(CX), Z4
+	VMOVDQU32         832(CX), Z5
+	VPBROADCASTD      4(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VMOVDQU32         256(CX), Z4
+	VMOVDQU32         896(CX), Z5
+	VPBROADCASTD      8(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VMOVDQU32         320(CX), Z4
+	VMOVDQU32         960(CX), Z5
+	VPBROADCASTD      12(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VMOVDQU32         384(CX), Z4
+	VMOVDQU32         1024(CX), Z5
+	VPBROADCASTD      16(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VMOVDQU32         448(CX), Z4
+	VMOVDQU32         1088(CX), Z5
+	VPBROADCASTD      20(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VMOVDQU32         512(CX), Z4
+	VMOVDQU32         1152(CX), Z5
+	VPBROADCASTD      24(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VMOVDQU32         576(CX), Z4
+	VMOVDQU32         1216(CX), Z5
+	VPBROADCASTD      28(AX), Z6
+	VPMADDUBSW        Z6, Z4, Z4
+	VPADDW            Z4, Z2, Z2
+	VPMADDUBSW        Z6, Z5, Z4
+	VPADDW            Z4, Z3, Z3
+	VPBROADCASTD      lanes00010001<>+0(SB), Z4
+	VPMADDWD          Z4, Z2, Z2
+	VPMADDWD          Z4, Z3, Z3
+	VMOVUPS           (CX), Z4
+	VMOVUPS           64(CX), Z5
+	VCVTDQ2PS         Z2, Z2
+	VMULPS            Z4, Z2, Z2
+	VFNMADD231PS.BCST 36(AX), Z5, Z2
+	VFMADD231PS.BCST  32(AX), Z2, Z0
+	VMOVUPS           640(CX), Z2
+	VMOVUPS           704(CX), Z4
+	VCVTDQ2PS         Z3, Z3
+	VMULPS            Z2, Z3, Z2
+	VFNMADD231PS.BCST 36(AX), Z4, Z2
+	VFMADD231PS.BCST  32(AX), Z2, Z1
+	ADDQ              $0x00000500, CX
+	ADDQ              $0x00000108, AX
+	SUBQ              $0x01, SI
+	CMPQ              SI, $0x01
+	JGE               run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ5_Kx2(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ5_Kx2(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD      40(AX), Z4
+	VPBROADCASTD      40(AX), Z5
+	VPBROADCASTD      84(AX), Z6
+	VPBROADCASTD      84(AX), Z7
+	VMOVDQU32         128(CX), Z8
+	VMOVDQU32         768(CX), Z9
+	VPBROADCASTD      (AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z5, Z5
+	VPBROADCASTD      44(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z6, Z6
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z7, Z7
+	VMOVDQU32         192(CX), Z8
+	VMOVDQU32         832(CX), Z9
+	VPBROADCASTD      4(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z5, Z5
+	VPBROADCASTD      48(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z6, Z6
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z7, Z7
+	VMOVDQU32         256(CX), Z8
+	VMOVDQU32         896(CX), Z9
+	VPBROADCASTD      8(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z5, Z5
+	VPBROADCASTD      52(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z6, Z6
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z7, Z7
+	VMOVDQU32         320(CX), Z8
+	VMOVDQU32         960(CX), Z9
+	VPBROADCASTD      12(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z5, Z5
+	VPBROADCASTD      56(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z6, Z6
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z7, Z7
+	VMOVDQU32         384(CX), Z8
+	VMOVDQU32         1024(CX), Z9
+	VPBROADCASTD      16(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z5, Z5
+	VPBROADCASTD      60(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z6, Z6
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z7, Z7
+	VMOVDQU32         448(CX), Z8
+	VMOVDQU32         1088(CX), Z9
+	VPBROADCASTD      20(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z5, Z5
+	VPBROADCASTD      64(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z6, Z6
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z7, Z7
+	VMOVDQU32         512(CX), Z8
+	VMOVDQU32         1152(CX), Z9
+	VPBROADCASTD      24(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z5, Z5
+	VPBROADCASTD      68(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z6, Z6
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z7, Z7
+	VMOVDQU32         576(CX), Z8
+	VMOVDQU32         1216(CX), Z9
+	VPBROADCASTD      28(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z11
+	VPADDW            Z11, Z4, Z4
+	VPMADDUBSW        Z10, Z9, Z10
+	VPADDW            Z10, Z5, Z5
+	VPBROADCASTD      72(AX), Z10
+	VPMADDUBSW        Z10, Z8, Z8
+	VPADDW            Z8, Z6, Z6
+	VPMADDUBSW        Z10, Z9, Z8
+	VPADDW            Z8, Z7, Z7
+	VPBROADCASTD      lanes00010001<>+0(SB), Z8
+	VPMADDWD          Z8, Z4, Z4
+	VPMADDWD          Z8, Z5, Z5
+	VPMADDWD          Z8, Z6, Z6
+	VPMADDWD          Z8, Z7, Z7
+	VMOVUPS           (CX), Z8
+	VMOVUPS           64(CX), Z9
+	VCVTDQ2PS         Z4, Z4
+	VMULPS            Z8, Z4, Z4
+	VFNMADD231PS.BCST 36(AX), Z9, Z4
+	VFMADD231PS.BCST  32(AX), Z4, Z0
+	VCVTDQ2PS         Z6, Z4
+	VMULPS            Z8, Z4, Z4
+	VFNMADD231PS.BCST 80(AX), Z9, Z4
+	VFMADD231PS.BCST  76(AX), Z4, Z2
+	VMOVUPS           640(CX), Z4
+	VMOVUPS           704(CX), Z6
+	VCVTDQ2PS         Z5, Z5
+	VMULPS            Z4, Z5, Z5
+	VFNMADD231PS.BCST 36(AX), Z6, Z5
+	VFMADD231PS.BCST  32(AX), Z5, Z1
+	VCVTDQ2PS         Z7, Z5
+	VMULPS            Z4, Z5, Z4
+	VFNMADD231PS.BCST 80(AX), Z6, Z4
+	VFMADD231PS.BCST  76(AX), Z4, Z3
+	ADDQ              $0x00000500, CX
+	ADDQ              $0x00000108, AX
+	SUBQ              $0x01, SI
+	CMPQ              SI, $0x01
+	JGE               run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ5_Kx3(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ5_Kx3(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD      40(AX), Z6
+	VPBROADCASTD      40(AX), Z7
+	VPBROADCASTD      84(AX), Z8
+	VPBROADCASTD      84(AX), Z9
+	VPBROADCASTD      128(AX), Z10
+	VPBROADCASTD      128(AX), Z11
+	VMOVDQU32         128(CX), Z12
+	VMOVDQU32         768(CX), Z13
+	VPBROADCASTD      (AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z7, Z7
+	VPBROADCASTD      44(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z8, Z8
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z9, Z9
+	VPBROADCASTD      88(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z10, Z10
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z11, Z11
+	VMOVDQU32         192(CX), Z12
+	VMOVDQU32         832(CX), Z13
+	VPBROADCASTD      4(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z7, Z7
+	VPBROADCASTD      48(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z8, Z8
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z9, Z9
+	VPBROADCASTD      92(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z10, Z10
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z11, Z11
+	VMOVDQU32         256(CX), Z12
+	VMOVDQU32         896(CX), Z13
+	VPBROADCASTD      8(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z7, Z7
+	VPBROADCASTD      52(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z8, Z8
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z9, Z9
+	VPBROADCASTD      96(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z10, Z10
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z11, Z11
+	VMOVDQU32         320(CX), Z12
+	VMOVDQU32         960(CX), Z13
+	VPBROADCASTD      12(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z7, Z7
+	VPBROADCASTD      56(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z8, Z8
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z9, Z9
+	VPBROADCASTD      100(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z10, Z10
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z11, Z11
+	VMOVDQU32         384(CX), Z12
+	VMOVDQU32         1024(CX), Z13
+	VPBROADCASTD      16(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z7, Z7
+	VPBROADCASTD      60(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z8, Z8
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z9, Z9
+	VPBROADCASTD      104(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z10, Z10
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z11, Z11
+	VMOVDQU32         448(CX), Z12
+	VMOVDQU32         1088(CX), Z13
+	VPBROADCASTD      20(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z7, Z7
+	VPBROADCASTD      64(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z8, Z8
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z9, Z9
+	VPBROADCASTD      108(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z10, Z10
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z11, Z11
+	VMOVDQU32         512(CX), Z12
+	VMOVDQU32         1152(CX), Z13
+	VPBROADCASTD      24(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z7, Z7
+	VPBROADCASTD      68(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z8, Z8
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z9, Z9
+	VPBROADCASTD      112(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z10, Z10
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z11, Z11
+	VMOVDQU32         576(CX), Z12
+	VMOVDQU32         1216(CX), Z13
+	VPBROADCASTD      28(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z6, Z6
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z7, Z7
+	VPBROADCASTD      72(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z15
+	VPADDW            Z15, Z8, Z8
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z9, Z9
+	VPBROADCASTD      116(AX), Z14
+	VPMADDUBSW        Z14, Z12, Z12
+	VPADDW            Z12, Z10, Z10
+	VPMADDUBSW        Z14, Z13, Z12
+	VPADDW            Z12, Z11, Z11
+	VPBROADCASTD      lanes00010001<>+0(SB), Z12
+	VPMADDWD          Z12, Z6, Z6
+	VPMADDWD          Z12, Z7, Z7
+	VPMADDWD          Z12, Z8, Z8
+	VPMADDWD          Z12, Z9, Z9
+	VPMADDWD          Z12, Z10, Z10
+	VPMADDWD          Z12, Z11, Z11
+	VMOVUPS           (CX), Z12
+	VMOVUPS           64(CX), Z13
+	VCVTDQ2PS         Z6, Z6
+	VMULPS            Z12, Z6, Z6
+	VFNMADD231PS.BCST 36(AX), Z13, Z6
+	VFMADD231PS.BCST  32(AX), Z6, Z0
+	VCVTDQ2PS         Z8, Z6
+	VMULPS            Z12, Z6, Z6
+	VFNMADD231PS.BCST 80(AX), Z13, Z6
+	VFMADD231PS.BCST  76(AX), Z6, Z2
+	VCVTDQ2PS         Z10, Z6
+	VMULPS            Z12, Z6, Z6
+	VFNMADD231PS.BCST 124(AX), Z13, Z6
+	VFMADD231PS.BCST  120(AX), Z6, Z4
+	VMOVUPS           640(CX), Z6
+	VMOVUPS           704(CX), Z8
+	VCVTDQ2PS         Z7, Z7
+	VMULPS            Z6, Z7, Z7
+	VFNMADD231PS.BCST 36(AX), Z8, Z7
+	VFMADD231PS.BCST  32(AX), Z7, Z1
+	VCVTDQ2PS         Z9, Z7
+	VMULPS            Z6, Z7, Z7
+	VFNMADD231PS.BCST 80(AX), Z8, Z7
+	VFMADD231PS.BCST  76(AX), Z7, Z3
+	VCVTDQ2PS         Z11, Z7
+	VMULPS            Z6, Z7, Z6
+	VFNMADD231PS.BCST 124(AX), Z8, Z6
+	VFMADD231PS.BCST  120(AX), Z6, Z5
+	ADDQ              $0x00000500, CX
+	ADDQ              $0x00000108, AX
+	SUBQ              $0x01, SI
+	CMPQ              SI, $0x01
+	JGE               run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ5_Kx4(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ5_Kx4(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD      40(AX), Z8
+	VPBROADCASTD      40(AX), Z9
+	VPBROADCASTD      84(AX), Z10
+	VPBROADCASTD      84(AX), Z11
+	VPBROADCASTD      128(AX), Z12
+	VPBROADCASTD      128(AX), Z13
+	VPBROADCASTD      172(AX), Z14
+	VPBROADCASTD      172(AX), Z15
+	VMOVDQU32         128(CX), Z16
+	VMOVDQU32         768(CX), Z17
+	VPBROADCASTD      (AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z9, Z9
+	VPBROADCASTD      44(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z10, Z10
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z11, Z11
+	VPBROADCASTD      88(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z12, Z12
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z13, Z13
+	VPBROADCASTD      132(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z14, Z14
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z15, Z15
+	VMOVDQU32         192(CX), Z16
+	VMOVDQU32         832(CX), Z17
+	VPBROADCASTD      4(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z9, Z9
+	VPBROADCASTD      48(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z10, Z10
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z11, Z11
+	VPBROADCASTD      92(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z12, Z12
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z13, Z13
+	VPBROADCASTD      136(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z14, Z14
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z15, Z15
+	VMOVDQU32         256(CX), Z16
+	VMOVDQU32         896(CX), Z17
+	VPBROADCASTD      8(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z9, Z9
+	VPBROADCASTD      52(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z10, Z10
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z11, Z11
+	VPBROADCASTD      96(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z12, Z12
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z13, Z13
+	VPBROADCASTD      140(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z14, Z14
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z15, Z15
+	VMOVDQU32         320(CX), Z16
+	VMOVDQU32         960(CX), Z17
+	VPBROADCASTD      12(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z9, Z9
+	VPBROADCASTD      56(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z10, Z10
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z11, Z11
+	VPBROADCASTD      100(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z12, Z12
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z13, Z13
+	VPBROADCASTD      144(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z14, Z14
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z15, Z15
+	VMOVDQU32         384(CX), Z16
+	VMOVDQU32         1024(CX), Z17
+	VPBROADCASTD      16(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z9, Z9
+	VPBROADCASTD      60(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z10, Z10
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z11, Z11
+	VPBROADCASTD      104(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z12, Z12
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z13, Z13
+	VPBROADCASTD      148(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z14, Z14
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z15, Z15
+	VMOVDQU32         448(CX), Z16
+	VMOVDQU32         1088(CX), Z17
+	VPBROADCASTD      20(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z9, Z9
+	VPBROADCASTD      64(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z10, Z10
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z11, Z11
+	VPBROADCASTD      108(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z12, Z12
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z13, Z13
+	VPBROADCASTD      152(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z14, Z14
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z15, Z15
+	VMOVDQU32         512(CX), Z16
+	VMOVDQU32         1152(CX), Z17
+	VPBROADCASTD      24(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z9, Z9
+	VPBROADCASTD      68(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z10, Z10
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z11, Z11
+	VPBROADCASTD      112(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z12, Z12
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z13, Z13
+	VPBROADCASTD      156(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z14, Z14
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z15, Z15
+	VMOVDQU32         576(CX), Z16
+	VMOVDQU32         1216(CX), Z17
+	VPBROADCASTD      28(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z8, Z8
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z9, Z9
+	VPBROADCASTD      72(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z10, Z10
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z11, Z11
+	VPBROADCASTD      116(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z19
+	VPADDW            Z19, Z12, Z12
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z13, Z13
+	VPBROADCASTD      160(AX), Z18
+	VPMADDUBSW        Z18, Z16, Z16
+	VPADDW            Z16, Z14, Z14
+	VPMADDUBSW        Z18, Z17, Z16
+	VPADDW            Z16, Z15, Z15
+	VPBROADCASTD      lanes00010001<>+0(SB), Z16
+	VPMADDWD          Z16, Z8, Z8
+	VPMADDWD          Z16, Z9, Z9
+	VPMADDWD          Z16, Z10, Z10
+	VPMADDWD          Z16, Z11, Z11
+	VPMADDWD          Z16, Z12, Z12
+	VPMADDWD          Z16, Z13, Z13
+	VPMADDWD          Z16, Z14, Z14
+	VPMADDWD          Z16, Z15, Z15
+	VMOVUPS           (CX), Z16
+	VMOVUPS           64(CX), Z17
+	VCVTDQ2PS         Z8, Z8
+	VMULPS            Z16, Z8, Z8
+	VFNMADD231PS.BCST 36(AX), Z17, Z8
+	VFMADD231PS.BCST  32(AX), Z8, Z0
+	VCVTDQ2PS         Z10, Z8
+	VMULPS            Z16, Z8, Z8
+	VFNMADD231PS.BCST 80(AX), Z17, Z8
+	VFMADD231PS.BCST  76(AX), Z8, Z2
+	VCVTDQ2PS         Z12, Z8
+	VMULPS            Z16, Z8, Z8
+	VFNMADD231PS.BCST 124(AX), Z17, Z8
+	VFMADD231PS.BCST  120(AX), Z8, Z4
+	VCVTDQ2PS         Z14, Z8
+	VMULPS            Z16, Z8, Z8
+	VFNMADD231PS.BCST 168(AX), Z17, Z8
+	VFMADD231PS.BCST  164(AX), Z8, Z6
+	VMOVUPS           640(CX), Z8
+	VMOVUPS           704(CX), Z10
+	VCVTDQ2PS         Z9, Z9
+	VMULPS            Z8, Z9, Z9
+	VFNMADD231PS.BCST 36(AX), Z10, Z9
+	VFMADD231PS.BCST  32(AX), Z9, Z1
+	VCVTDQ2PS         Z11, Z9
+	VMULPS            Z8, Z9, Z9
+	VFNMADD231PS.BCST 80(AX), Z10, Z9
+	VFMADD231PS.BCST  76(AX), Z9, Z3
+	VCVTDQ2PS         Z13, Z9
+	VMULPS            Z8, Z9, Z9
+	VFNMADD231PS.BCST 124(AX), Z10, Z9
+	VFMADD231PS.BCST  120(AX), Z9, Z5
+	VCVTDQ2PS         Z15, Z9
+	VMULPS            Z8, Z9, Z8
+	VFNMADD231PS.BCST 168(AX), Z10, Z8
+	VFMADD231PS.BCST  164(AX), Z8, Z7
+	ADDQ              $0x00000500, CX
+	ADDQ              $0x00000108, AX
+	SUBQ              $0x01, SI
+	CMPQ              SI, $0x01
+	JGE               run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ5_Kx5(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ5_Kx5(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	VBROADCASTSS lanes00000000<>+0(SB), Z8
+	VBROADCASTSS lanes00000000<>+0(SB), Z9
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD      40(AX), Z10
+	VPBROADCASTD      40(AX), Z11
+	VPBROADCASTD      84(AX), Z12
+	VPBROADCASTD      84(AX), Z13
+	VPBROADCASTD      128(AX), Z14
+	VPBROADCASTD      128(AX), Z15
+	VPBROADCASTD      172(AX), Z16
+	VPBROADCASTD      172(AX), Z17
+	VPBROADCASTD      216(AX), Z18
+	VPBROADCASTD      216(AX), Z19
+	VMOVDQU32         128(CX), Z20
+	VMOVDQU32         768(CX), Z21
+	VPBROADCASTD      (AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z11, Z11
+	VPBROADCASTD      44(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z12, Z12
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z13, Z13
+	VPBROADCASTD      88(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z14, Z14
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z15, Z15
+	VPBROADCASTD      132(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z16, Z16
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z17, Z17
+	VPBROADCASTD      176(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z18, Z18
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z19, Z19
+	VMOVDQU32         192(CX), Z20
+	VMOVDQU32         832(CX), Z21
+	VPBROADCASTD      4(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z11, Z11
+	VPBROADCASTD      48(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z12, Z12
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z13, Z13
+	VPBROADCASTD      92(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z14, Z14
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z15, Z15
+	VPBROADCASTD      136(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z16, Z16
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z17, Z17
+	VPBROADCASTD      180(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z18, Z18
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z19, Z19
+	VMOVDQU32         256(CX), Z20
+	VMOVDQU32         896(CX), Z21
+	VPBROADCASTD      8(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z11, Z11
+	VPBROADCASTD      52(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z12, Z12
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z13, Z13
+	VPBROADCASTD      96(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z14, Z14
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z15, Z15
+	VPBROADCASTD      140(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z16, Z16
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z17, Z17
+	VPBROADCASTD      184(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z18, Z18
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z19, Z19
+	VMOVDQU32         320(CX), Z20
+	VMOVDQU32         960(CX), Z21
+	VPBROADCASTD      12(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z11, Z11
+	VPBROADCASTD      56(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z12, Z12
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z13, Z13
+	VPBROADCASTD      100(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z14, Z14
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z15, Z15
+	VPBROADCASTD      144(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z16, Z16
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z17, Z17
+	VPBROADCASTD      188(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z18, Z18
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z19, Z19
+	VMOVDQU32         384(CX), Z20
+	VMOVDQU32         1024(CX), Z21
+	VPBROADCASTD      16(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z11, Z11
+	VPBROADCASTD      60(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z12, Z12
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z13, Z13
+	VPBROADCASTD      104(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z14, Z14
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z15, Z15
+	VPBROADCASTD      148(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z16, Z16
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z17, Z17
+	VPBROADCASTD      192(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z18, Z18
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z19, Z19
+	VMOVDQU32         448(CX), Z20
+	VMOVDQU32         1088(CX), Z21
+	VPBROADCASTD      20(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z11, Z11
+	VPBROADCASTD      64(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z12, Z12
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z13, Z13
+	VPBROADCASTD      108(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z14, Z14
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z15, Z15
+	VPBROADCASTD      152(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z16, Z16
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z17, Z17
+	VPBROADCASTD      196(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z18, Z18
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z19, Z19
+	VMOVDQU32         512(CX), Z20
+	VMOVDQU32         1152(CX), Z21
+	VPBROADCASTD      24(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z11, Z11
+	VPBROADCASTD      68(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z12, Z12
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z13, Z13
+	VPBROADCASTD      112(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z14, Z14
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z15, Z15
+	VPBROADCASTD      156(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z16, Z16
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z17, Z17
+	VPBROADCASTD      200(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z18, Z18
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z19, Z19
+	VMOVDQU32         576(CX), Z20
+	VMOVDQU32         1216(CX), Z21
+	VPBROADCASTD      28(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z10, Z10
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z11, Z11
+	VPBROADCASTD      72(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z12, Z12
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z13, Z13
+	VPBROADCASTD      116(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z14, Z14
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z15, Z15
+	VPBROADCASTD      160(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z23
+	VPADDW            Z23, Z16, Z16
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z17, Z17
+	VPBROADCASTD      204(AX), Z22
+	VPMADDUBSW        Z22, Z20, Z20
+	VPADDW            Z20, Z18, Z18
+	VPMADDUBSW        Z22, Z21, Z20
+	VPADDW            Z20, Z19, Z19
+	VPBROADCASTD      lanes00010001<>+0(SB), Z20
+	VPMADDWD          Z20, Z10, Z10
+	VPMADDWD          Z20, Z11, Z11
+	VPMADDWD          Z20, Z12, Z12
+	VPMADDWD          Z20, Z13, Z13
+	VPMADDWD          Z20, Z14, Z14
+	VPMADDWD          Z20, Z15, Z15
+	VPMADDWD          Z20, Z16, Z16
+	VPMADDWD          Z20, Z17, Z17
+	VPMADDWD          Z20, Z18, Z18
+	VPMADDWD          Z20, Z19, Z19
+	VMOVUPS           (CX), Z20
+	VMOVUPS           64(CX), Z21
+	VCVTDQ2PS         Z10, Z10
+	VMULPS            Z20, Z10, Z10
+	VFNMADD231PS.BCST 36(AX), Z21, Z10
+	VFMADD231PS.BCST  32(AX), Z10, Z0
+	VCVTDQ2PS         Z12, Z10
+	VMULPS            Z20, Z10, Z10
+	VFNMADD231PS.BCST 80(AX), Z21, Z10
+	VFMADD231PS.BCST  76(AX), Z10, Z2
+	VCVTDQ2PS         Z14, Z10
+	VMULPS            Z20, Z10, Z10
+	VFNMADD231PS.BCST 124(AX), Z21, Z10
+	VFMADD231PS.BCST  120(AX), Z10, Z4
+	VCVTDQ2PS         Z16, Z10
+	VMULPS            Z20, Z10, Z10
+	VFNMADD231PS.BCST 168(AX), Z21, Z10
+	VFMADD231PS.BCST  164(AX), Z10, Z6
+	VCVTDQ2PS         Z18, Z10
+	VMULPS            Z20, Z10, Z10
+	VFNMADD231PS.BCST 212(AX), Z21, Z10
+	VFMADD231PS.BCST  208(AX), Z10, Z8
+	VMOVUPS           640(CX), Z10
+	VMOVUPS           704(CX), Z12
+	VCVTDQ2PS         Z11, Z11
+	VMULPS            Z10, Z11, Z11
+	VFNMADD231PS.BCST 36(AX), Z12, Z11
+	VFMADD231PS.BCST  32(AX), Z11, Z1
+	VCVTDQ2PS         Z13, Z11
+	VMULPS            Z10, Z11, Z11
+	VFNMADD231PS.BCST 80(AX), Z12, Z11
+	VFMADD231PS.BCST  76(AX), Z11, Z3
+	VCVTDQ2PS         Z15, Z11
+	VMULPS            Z10, Z11, Z11
+	VFNMADD231PS.BCST 124(AX), Z12, Z11
+	VFMADD231PS.BCST  120(AX), Z11, Z5
+	VCVTDQ2PS         Z17, Z11
+	VMULPS            Z10, Z11, Z11
+	VFNMADD231PS.BCST 168(AX), Z12, Z11
+	VFMADD231PS.BCST  164(AX), Z11, Z7
+	VCVTDQ2PS         Z19, Z11
+	VMULPS            Z10, Z11, Z10
+	VFNMADD231PS.BCST 212(AX), Z12, Z10
+	VFMADD231PS.BCST  208(AX), Z10, Z9
+	ADDQ              $0x00000500, CX
+	ADDQ              $0x00000108, AX
+	SUBQ              $0x01, SI
+	CMPQ              SI, $0x01
+	JGE               run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VMOVUPS Z8, 1024(AX)
+	VMOVUPS Z9, 1088(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ5_Kx6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ5_Kx6(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	VBROADCASTSS lanes00000000<>+0(SB), Z8
+	VBROADCASTSS lanes00000000<>+0(SB), Z9
+	VBROADCASTSS lanes00000000<>+0(SB), Z10
+	VBROADCASTSS lanes00000000<>+0(SB), Z11
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	PREFETCHT1 320(DX)
+	PREFETCHT1 384(DX)
+	PREFETCHT1 448(DX)
+	PREFETCHT1 512(DX)
+	PREFETCHT1 576(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD      40(AX), Z12
+	VPBROADCASTD      40(AX), Z13
+	VPBROADCASTD      84(AX), Z14
+	VPBROADCASTD      84(AX), Z15
+	VPBROADCASTD      128(AX), Z16
+	VPBROADCASTD      128(AX), Z17
+	VPBROADCASTD      172(AX), Z18
+	VPBROADCASTD      172(AX), Z19
+	VPBROADCASTD      216(AX), Z20
+	VPBROADCASTD      216(AX), Z21
+	VPBROADCASTD      260(AX), Z22
+	VPBROADCASTD      260(AX), Z23
+	VMOVDQU32         128(CX), Z24
+	VMOVDQU32         768(CX), Z25
+	VPBROADCASTD      (AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z13, Z13
+	VPBROADCASTD      44(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z14, Z14
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z15, Z15
+	VPBROADCASTD      88(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z16, Z16
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z17, Z17
+	VPBROADCASTD      132(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z18, Z18
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z19, Z19
+	VPBROADCASTD      176(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z20, Z20
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z21, Z21
+	VPBROADCASTD      220(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z22, Z22
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z23, Z23
+	VMOVDQU32         192(CX), Z24
+	VMOVDQU32         832(CX), Z25
+	VPBROADCASTD      4(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z13, Z13
+	VPBROADCASTD      48(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z14, Z14
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z15, Z15
+	VPBROADCASTD      92(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z16, Z16
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z17, Z17
+	VPBROADCASTD      136(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z18, Z18
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z19, Z19
+	VPBROADCASTD      180(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z20, Z20
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z21, Z21
+	VPBROADCASTD      224(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z22, Z22
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z23, Z23
+	VMOVDQU32         256(CX), Z24
+	VMOVDQU32         896(CX), Z25
+	VPBROADCASTD      8(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z13, Z13
+	VPBROADCASTD      52(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z14, Z14
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z15, Z15
+	VPBROADCASTD      96(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z16, Z16
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z17, Z17
+	VPBROADCASTD      140(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z18, Z18
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z19, Z19
+	VPBROADCASTD      184(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z20, Z20
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z21, Z21
+	VPBROADCASTD      228(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z22, Z22
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z23, Z23
+	VMOVDQU32         320(CX), Z24
+	VMOVDQU32         960(CX), Z25
+	VPBROADCASTD      12(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z13, Z13
+	VPBROADCASTD      56(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z14, Z14
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z15, Z15
+	VPBROADCASTD      100(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z16, Z16
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z17, Z17
+	VPBROADCASTD      144(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z18, Z18
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z19, Z19
+	VPBROADCASTD      188(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z20, Z20
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z21, Z21
+	VPBROADCASTD      232(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z22, Z22
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z23, Z23
+	VMOVDQU32         384(CX), Z24
+	VMOVDQU32         1024(CX), Z25
+	VPBROADCASTD      16(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z13, Z13
+	VPBROADCASTD      60(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z14, Z14
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z15, Z15
+	VPBROADCASTD      104(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z16, Z16
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z17, Z17
+	VPBROADCASTD      148(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z18, Z18
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z19, Z19
+	VPBROADCASTD      192(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z20, Z20
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z21, Z21
+	VPBROADCASTD      236(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z22, Z22
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z23, Z23
+	VMOVDQU32         448(CX), Z24
+	VMOVDQU32         1088(CX), Z25
+	VPBROADCASTD      20(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z13, Z13
+	VPBROADCASTD      64(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z14, Z14
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z15, Z15
+	VPBROADCASTD      108(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z16, Z16
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z17, Z17
+	VPBROADCASTD      152(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z18, Z18
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z19, Z19
+	VPBROADCASTD      196(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z20, Z20
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z21, Z21
+	VPBROADCASTD      240(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z22, Z22
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z23, Z23
+	VMOVDQU32         512(CX), Z24
+	VMOVDQU32         1152(CX), Z25
+	VPBROADCASTD      24(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z13, Z13
+	VPBROADCASTD      68(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z14, Z14
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z15, Z15
+	VPBROADCASTD      112(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z16, Z16
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z17, Z17
+	VPBROADCASTD      156(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z18, Z18
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z19, Z19
+	VPBROADCASTD      200(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z20, Z20
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z21, Z21
+	VPBROADCASTD      244(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z22, Z22
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z23, Z23
+	VMOVDQU32         576(CX), Z24
+	VMOVDQU32         1216(CX), Z25
+	VPBROADCASTD      28(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z12, Z12
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z13, Z13
+	VPBROADCASTD      72(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z14, Z14
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z15, Z15
+	VPBROADCASTD      116(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z16, Z16
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z17, Z17
+	VPBROADCASTD      160(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z18, Z18
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z19, Z19
+	VPBROADCASTD      204(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z27
+	VPADDW            Z27, Z20, Z20
+	VPMADDUBSW        Z26, Z25, Z26
+	VPADDW            Z26, Z21, Z21
+	VPBROADCASTD      248(AX), Z26
+	VPMADDUBSW        Z26, Z24, Z24
+	VPADDW            Z24, Z22, Z22
+	VPMADDUBSW        Z26, Z25, Z24
+	VPADDW            Z24, Z23, Z23
+	VPBROADCASTD      lanes00010001<>+0(SB), Z24
+	VPMADDWD          Z24, Z12, Z12
+	VPMADDWD          Z24, Z13, Z13
+	VPMADDWD          Z24, Z14, Z14
+	VPMADDWD          Z24, Z15, Z15
+	VPMADDWD          Z24, Z16, Z16
+	VPMADDWD          Z24, Z17, Z17
+	VPMADDWD          Z24, Z18, Z18
+	VPMADDWD          Z24, Z19, Z19
+	VPMADDWD          Z24, Z20, Z20
+	VPMADDWD          Z24, Z21, Z21
+	VPMADDWD          Z24, Z22, Z22
+	VPMADDWD          Z24, Z23, Z23
+	VMOVUPS           (CX), Z24
+	VMOVUPS           64(CX), Z25
+	VCVTDQ2PS         Z12, Z12
+	VMULPS            Z24, Z12, Z12
+	VFNMADD231PS.BCST 36(AX), Z25, Z12
+	VFMADD231PS.BCST  32(AX), Z12, Z0
+	VCVTDQ2PS         Z14, Z12
+	VMULPS            Z24, Z12, Z12
+	VFNMADD231PS.BCST 80(AX), Z25, Z12
+	VFMADD231PS.BCST  76(AX), Z12, Z2
+	VCVTDQ2PS         Z16, Z12
+	VMULPS            Z24, Z12, Z12
+	VFNMADD231PS.BCST 124(AX), Z25, Z12
+	VFMADD231PS.BCST  120(AX), Z12, Z4
+	VCVTDQ2PS         Z18, Z12
+	VMULPS            Z24, Z12, Z12
+	VFNMADD231PS.BCST 168(AX), Z25, Z12
+	VFMADD231PS.BCST  164(AX), Z12, Z6
+	VCVTDQ2PS         Z20, Z12
+	VMULPS            Z24, Z12, Z12
+	VFNMADD231PS.BCST 212(AX), Z25, Z12
+	VFMADD231PS.BCST  208(AX), Z12, Z8
+	VCVTDQ2PS         Z22, Z12
+	VMULPS            Z24, Z12, Z12
+	VFNMADD231PS.BCST 256(AX), Z25, Z12
+	VFMADD231PS.BCST  252(AX), Z12, Z10
+	VMOVUPS           640(CX), Z12
+	VMOVUPS           704(CX), Z14
+	VCVTDQ2PS         Z13, Z13
+	VMULPS            Z12, Z13, Z13
+	VFNMADD231PS.BCST 36(AX), Z14, Z13
+	VFMADD231PS.BCST  32(AX), Z13, Z1
+	VCVTDQ2PS         Z15, Z13
+	VMULPS            Z12, Z13, Z13
+	VFNMADD231PS.BCST 80(AX), Z14, Z13
+	VFMADD231PS.BCST  76(AX), Z13, Z3
+	VCVTDQ2PS         Z17, Z13
+	VMULPS            Z12, Z13, Z13
+	VFNMADD231PS.BCST 124(AX), Z14, Z13
+	VFMADD231PS.BCST  120(AX), Z13, Z5
+	VCVTDQ2PS         Z19, Z13
+	VMULPS            Z12, Z13, Z13
+	VFNMADD231PS.BCST 168(AX), Z14, Z13
+	VFMADD231PS.BCST  164(AX), Z13, Z7
+	VCVTDQ2PS         Z21, Z13
+	VMULPS            Z12, Z13, Z13
+	VFNMADD231PS.BCST 212(AX), Z14, Z13
+	VFMADD231PS.BCST  208(AX), Z13, Z9
+	VCVTDQ2PS         Z23, Z13
+	VMULPS            Z12, Z13, Z12
+	VFNMADD231PS.BCST 256(AX), Z14, Z12
+	VFMADD231PS.BCST  252(AX), Z12, Z11
+	ADDQ              $0x00000500, CX
+	ADDQ              $0x00000108, AX
+	SUBQ              $0x01, SI
+	CMPQ              SI, $0x01
+	JGE               run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VMOVUPS Z8, 1024(AX)
+	VMOVUPS Z9, 1088(AX)
+	VMOVUPS Z10, 1280(AX)
+	VMOVUPS Z11, 1344(AX)
+	VZEROUPPER
+	RET
+
+// func widen512BasicQ5_K(wide *byte, packed *byte, blocks int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·widen512BasicQ5_K(SB), NOSPLIT, $0-24
+	MOVQ         wide+0(FP), AX
+	MOVQ         packed+8(FP), CX
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z0
+	VPBROADCASTD lanes07070707<>+0(SB), Z1
+	VPBROADCASTD lanes18181818<>+0(SB), Z2
+	VPBROADCASTD lanes08080808<>+0(SB), Z3
+	VPBROADCASTD lanes10101010<>+0(SB), Z4
+	MOVQ         blocks+16(FP), DI
+	CMPQ         DI, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), DX
+	MOVQ      64(CX), DX
+	MOVQ      128(CX), DX
+	MOVQ      192(CX), DX
+	MOVQ      256(CX), DX
+	VCVTPH2PS (CX), Z5
+	VCVTPH2PS 32(CX), Z6
+	MOVQ      CX, DX
+	MOVQ      CX, BX
+	MOVQ      $0x00000008, SI
+	CMPQ      SI, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing71
+	PREFETCHT0 4416(BX)
+	PREFETCHT0 4480(BX)
+	PREFETCHT0 4544(BX)
+	PREFETCHT0 4608(BX)
+	PREFETCHT0 4672(BX)
+	PREFETCHT0 4736(BX)
+
+sparing71:
+	VPMOVSXBD         64(DX), Z7
+	VCVTDQ2PS         Z7, Z7
+	VMULPS            Z7, Z5, Z7
+	VMOVUPS           Z7, (AX)
+	VPMOVSXBD         192(DX), Z7
+	VCVTDQ2PS         Z7, Z7
+	VMULPS            Z7, Z6, Z7
+	VPMOVSXBD         64(DX), Z8
+	VCVTDQ2PS         Z8, Z8
+	VMULPS            Z8, Z5, Z8
+	VFNMADD231PS.BCST lanes41800000<>+0(SB), Z8, Z7
+	VMOVUPS           Z7, 64(AX)
+	VMOVDQU32         320(BX), Z7
+	VPANDD            Z0, Z7, Z8
+	VMOVDQU32         Z8, 128(AX)
+	VMOVDQU32         384(BX), Z8
+	VPANDD            Z0, Z8, Z9
+	VMOVDQU32         Z9, 192(AX)
+	VMOVDQU32         448(BX), Z9
+	VPANDD            Z0, Z9, Z10
+	VMOVDQU32         Z10, 256(AX)
+	VMOVDQU32         512(BX), Z10
+	VPANDD            Z0, Z10, Z11
+	VMOVDQU32         Z11, 320(AX)
+	VMOVDQU32         576(BX), Z11
+	VPANDD            Z0, Z11, Z12
+	VMOVDQU32         Z12, 384(AX)
+	VPSRLD            $0x05, Z7, Z7
+	VPANDD            Z1, Z7, Z7
+	VPSRLD            $0x02, Z10, Z12
+	VPTERNLOGD        $0xf8, Z2, Z12, Z7
+	VMOVDQU32         Z7, 448(AX)
+	VPSRLD            $0x05, Z8, Z7
+	VPANDD            Z1, Z7, Z7
+	VPSRLD            $0x02, Z11, Z8
+	VPTERNLOGD        $0xf8, Z2, Z8, Z7
+	VMOVDQU32         Z7, 512(AX)
+	VPSRLD            $0x05, Z9, Z7
+	VPANDD            Z1, Z7, Z7
+	VPSRLD            $0x04, Z10, Z8
+	VPTERNLOGD        $0xf8, Z3, Z8, Z7
+	VPSRLD            $0x03, Z11, Z8
+	VPTERNLOGD        $0xf8, Z4, Z8, Z7
+	VMOVDQU32         Z7, 576(AX)
+	ADDQ              $0x00000500, AX
+	ADDQ              $0x10, DX
+	ADDQ              $0x00000140, BX
+	SUBQ              $0x01, SI
+	CMPQ              SI, $0x01
+	JGE               run
+
+run_end:
+	ADDQ $0x00000b40, CX
+	SUBQ $0x01, DI
+	CMPQ DI, $0x01
+	JGE  block
+
+block_end:
+	VZEROUPPER
+	RET
+
+DATA lanes41800000<>+0(SB)/4, $0x41800000
+DATA lanes41800000<>+4(SB)/4, $0x41800000
+DATA lanes41800000<>+8(SB)/4, $0x41800000
+DATA lanes41800000<>+12(SB)/4, $0x41800000
+DATA lanes41800000<>+16(SB)/4, $0x41800000
+DATA lanes41800000<>+20(SB)/4, $0x41800000
+DATA lanes41800000<>+24(SB)/4, $0x41800000
+DATA lanes41800000<>+28(SB)/4, $0x41800000
+GLOBL lanes41800000<>(SB), RODATA|NOPTR, $32
+
+// func direct512BasicQ5_Kx1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ5_Kx1(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z1
+	VPBROADCASTD lanes07070707<>+0(SB), Z2
+	VPBROADCASTD lanes18181818<>+0(SB), Z3
+	VPBROADCASTD lanes08080808<>+0(SB), Z4
+	VPBROADCASTD lanes10101010<>+0(SB), Z5
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z6
+	VCVTPH2PS 32(CX), Z7
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000008, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing72
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	PREFETCHT0 4736(DI)
+	JMP        asked72
+
+sparing72:
+	PREFETCHT1 2368(DI)
+
+asked72:
+	VPBROADCASTD      40(BX), Z8
+	VMOVDQU32         320(DI), Z9
+	VPANDD            Z1, Z9, Z10
+	VPBROADCASTD      (BX), Z11
+	VPMADDUBSW        Z11, Z10, Z10
+	VPADDW            Z10, Z8, Z8
+	VMOVDQU32         384(DI), Z10
+	VPANDD            Z1, Z10, Z11
+	VPBROADCASTD      4(BX), Z12
+	VPMADDUBSW        Z12, Z11, Z11
+	VPADDW            Z11, Z8, Z8
+	VMOVDQU32         448(DI), Z11
+	VPANDD            Z1, Z11, Z12
+	VPBROADCASTD      8(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z12
+	VPADDW            Z12, Z8, Z8
+	VMOVDQU32         512(DI), Z12
+	VPANDD            Z1, Z12, Z13
+	VPBROADCASTD      12(BX), Z14
+	VPMADDUBSW        Z14, Z13, Z13
+	VPADDW            Z13, Z8, Z8
+	VMOVDQU32         576(DI), Z13
+	VPANDD            Z1, Z13, Z14
+	VPBROADCASTD      16(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z14
+	VPADDW            Z14, Z8, Z8
+	VPSRLD            $0x05, Z9, Z9
+	VPANDD            Z2, Z9, Z9
+	VPSRLD            $0x02, Z12, Z14
+	VPTERNLOGD        $0xf8, Z3, Z14, Z9
+	VPBROADCASTD      20(BX), Z14
+	VPMADDUBSW        Z14, Z9, Z9
+	VPADDW            Z9, Z8, Z8
+	VPSRLD            $0x05, Z10, Z9
+	VPANDD            Z2, Z9, Z9
+	VPSRLD            $0x02, Z13, Z10
+	VPTERNLOGD        $0xf8, Z3, Z10, Z9
+	VPBROADCASTD      24(BX), Z10
+	VPMADDUBSW        Z10, Z9, Z9
+	VPADDW            Z9, Z8, Z8
+	VPSRLD            $0x05, Z11, Z9
+	VPANDD            Z2, Z9, Z9
+	VPSRLD            $0x04, Z12, Z10
+	VPTERNLOGD        $0xf8, Z4, Z10, Z9
+	VPSRLD            $0x03, Z13, Z10
+	VPTERNLOGD        $0xf8, Z5, Z10, Z9
+	VPBROADCASTD      28(BX), Z10
+	VPMADDUBSW        Z10, Z9, Z9
+	VPADDW            Z9, Z8, Z8
+	VPBROADCASTD      lanes00010001<>+0(SB), Z9
+	VPMADDWD          Z9, Z8, Z8
+	VPMOVSXBD         64(SI), Z9
+	VCVTDQ2PS         Z9, Z9
+	VMULPS            Z9, Z6, Z9
+	VPMOVSXBD         192(SI), Z10
+	VCVTDQ2PS         Z10, Z10
+	VMULPS            Z10, Z7, Z10
+	VPMOVSXBD         64(SI), Z11
+	VCVTDQ2PS         Z11, Z11
+	VMULPS            Z11, Z6, Z11
+	VFNMADD231PS.BCST lanes41800000<>+0(SB), Z11, Z10
+	VCVTDQ2PS         Z8, Z8
+	VMULPS            Z9, Z8, Z8
+	VFNMADD231PS.BCST 36(BX), Z10, Z8
+	VFMADD231PS.BCST  32(BX), Z8, Z0
+	ADDQ              $0x00000108, BX
+	ADDQ              $0x10, SI
+	ADDQ              $0x00000140, DI
+	SUBQ              $0x01, R8
+	CMPQ              R8, $0x01
+	JGE               run
+
+run_end:
+	ADDQ $0x00000b40, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ5_Kx2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ5_Kx2(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z2
+	VPBROADCASTD lanes07070707<>+0(SB), Z3
+	VPBROADCASTD lanes18181818<>+0(SB), Z4
+	VPBROADCASTD lanes08080808<>+0(SB), Z5
+	VPBROADCASTD lanes10101010<>+0(SB), Z6
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z7
+	VCVTPH2PS 32(CX), Z8
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000008, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing73
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	PREFETCHT0 4736(DI)
+	JMP        asked73
+
+sparing73:
+	PREFETCHT1 2368(DI)
+
+asked73:
+	VPBROADCASTD      40(BX), Z9
+	VPBROADCASTD      84(BX), Z10
+	VMOVDQU32         320(DI), Z11
+	VPANDD            Z2, Z11, Z12
+	VPBROADCASTD      (BX), Z13
+	VPMADDUBSW        Z13, Z12, Z13
+	VPADDW            Z13, Z9, Z9
+	VPBROADCASTD      44(BX), Z13
+	VPMADDUBSW        Z13, Z12, Z12
+	VPADDW            Z12, Z10, Z10
+	VMOVDQU32         384(DI), Z12
+	VPANDD            Z2, Z12, Z13
+	VPBROADCASTD      4(BX), Z14
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z9, Z9
+	VPBROADCASTD      48(BX), Z14
+	VPMADDUBSW        Z14, Z13, Z13
+	VPADDW            Z13, Z10, Z10
+	VMOVDQU32         448(DI), Z13
+	VPANDD            Z2, Z13, Z14
+	VPBROADCASTD      8(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z9, Z9
+	VPBROADCASTD      52(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z14
+	VPADDW            Z14, Z10, Z10
+	VMOVDQU32         512(DI), Z14
+	VPANDD            Z2, Z14, Z15
+	VPBROADCASTD      12(BX), Z16
+	VPMADDUBSW        Z16, Z15, Z16
+	VPADDW            Z16, Z9, Z9
+	VPBROADCASTD      56(BX), Z16
+	VPMADDUBSW        Z16, Z15, Z15
+	VPADDW            Z15, Z10, Z10
+	VMOVDQU32         576(DI), Z15
+	VPANDD            Z2, Z15, Z16
+	VPBROADCASTD      16(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z9, Z9
+	VPBROADCASTD      60(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z16
+	VPADDW            Z16, Z10, Z10
+	VPSRLD            $0x05, Z11, Z11
+	VPANDD            Z3, Z11, Z11
+	VPSRLD            $0x02, Z14, Z16
+	VPTERNLOGD        $0xf8, Z4, Z16, Z11
+	VPBROADCASTD      20(BX), Z16
+	VPMADDUBSW        Z16, Z11, Z16
+	VPADDW            Z16, Z9, Z9
+	VPBROADCASTD      64(BX), Z16
+	VPMADDUBSW        Z16, Z11, Z11
+	VPADDW            Z11, Z10, Z10
+	VPSRLD            $0x05, Z12, Z11
+	VPANDD            Z3, Z11, Z11
+	VPSRLD            $0x02, Z15, Z12
+	VPTERNLOGD        $0xf8, Z4, Z12, Z11
+	VPBROADCASTD      24(BX), Z12
+	VPMADDUBSW        Z12, Z11, Z12
+	VPADDW            Z12, Z9, Z9
+	VPBROADCASTD      68(BX), Z12
+	VPMADDUBSW        Z12, Z11, Z11
+	VPADDW            Z11, Z10, Z10
+	VPSRLD            $0x05, Z13, Z11
+	VPANDD            Z3, Z11, Z11
+	VPSRLD            $0x04, Z14, Z12
+	VPTERNLOGD        $0xf8, Z5, Z12, Z11
+	VPSRLD            $0x03, Z15, Z12
+	VPTERNLOGD        $0xf8, Z6, Z12, Z11
+	VPBROADCASTD      28(BX), Z12
+	VPMADDUBSW        Z12, Z11, Z12
+	VPADDW            Z12, Z9, Z9
+	VPBROADCASTD      72(BX), Z12
+	VPMADDUBSW        Z12, Z11, Z11
+	VPADDW            Z11, Z10, Z10
+	VPBROADCASTD      lanes00010001<>+0(SB), Z11
+	VPMADDWD          Z11, Z9, Z9
+	VPMADDWD          Z11, Z10, Z10
+	VPMOVSXBD         64(SI), Z11
+	VCVTDQ2PS         Z11, Z11
+	VMULPS            Z11, Z7, Z11
+	VPMOVSXBD         192(SI), Z12
+	VCVTDQ2PS         Z12, Z12
+	VMULPS            Z12, Z8, Z12
+	VPMOVSXBD         64(SI), Z13
+	VCVTDQ2PS         Z13, Z13
+	VMULPS            Z13, Z7, Z13
+	VFNMADD231PS.BCST lanes41800000<>+0(SB), Z13, Z12
+	VCVTDQ2PS         Z9, Z9
+	VMULPS            Z11, Z9, Z9
+	VFNMADD231PS.BCST 36(BX), Z12, Z9
+	VFMADD231PS.BCST  32(BX), Z9, Z0
+	VCVTDQ2PS         Z10, Z9
+	VMULPS            Z11, Z9, Z9
+	VFNMADD231PS.BCST 80(BX), Z12, Z9
+	VFMADD231PS.BCST  76(BX), Z9, Z1
+	ADDQ              $0x00000108, BX
+	ADDQ              $0x10, SI
+	ADDQ              $0x00000140, DI
+	SUBQ              $0x01, R8
+	CMPQ              R8, $0x01
+	JGE               run
+
+run_end:
+	ADDQ $0x00000b40, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ5_Kx3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ5_Kx3(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z3
+	VPBROADCASTD lanes07070707<>+0(SB), Z4
+	VPBROADCASTD lanes18181818<>+0(SB), Z5
+	VPBROADCASTD lanes08080808<>+0(SB), Z6
+	VPBROADCASTD lanes10101010<>+0(SB), Z7
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z8
+	VCVTPH2PS 32(CX), Z9
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000008, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing74
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	PREFETCHT0 4736(DI)
+	JMP        asked74
+
+sparing74:
+	PREFETCHT1 2368(DI)
+
+asked74:
+	VPBROADCASTD      40(BX), Z10
+	VPBROADCASTD      84(BX), Z11
+	VPBROADCASTD      128(BX), Z12
+	VMOVDQU32         320(DI), Z13
+	VPANDD            Z3, Z13, Z14
+	VPBROADCASTD      (BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z10, Z10
+	VPBROADCASTD      44(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z15
+	VPADDW            Z15, Z11, Z11
+	VPBROADCASTD      88(BX), Z15
+	VPMADDUBSW        Z15, Z14, Z14
+	VPADDW            Z14, Z12, Z12
+	VMOVDQU32         384(DI), Z14
+	VPANDD            Z3, Z14, Z15
+	VPBROADCASTD      4(BX), Z16
+	VPMADDUBSW        Z16, Z15, Z16
+	VPADDW            Z16, Z10, Z10
+	VPBROADCASTD      48(BX), Z16
+	VPMADDUBSW        Z16, Z15, Z16
+	VPADDW            Z16, Z11, Z11
+	VPBROADCASTD      92(BX), Z16
+	VPMADDUBSW        Z16, Z15, Z15
+	VPADDW            Z15, Z12, Z12
+	VMOVDQU32         448(DI), Z15
+	VPANDD            Z3, Z15, Z16
+	VPBROADCASTD      8(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z10, Z10
+	VPBROADCASTD      52(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z11, Z11
+	VPBROADCASTD      96(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z16
+	VPADDW            Z16, Z12, Z12
+	VMOVDQU32         512(DI), Z16
+	VPANDD            Z3, Z16, Z17
+	VPBROADCASTD      12(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z10, Z10
+	VPBROADCASTD      56(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z11, Z11
+	VPBROADCASTD      100(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z17
+	VPADDW            Z17, Z12, Z12
+	VMOVDQU32         576(DI), Z17
+	VPANDD            Z3, Z17, Z18
+	VPBROADCASTD      16(BX), Z19
+	VPMADDUBSW        Z19, Z18, Z19
+	VPADDW            Z19, Z10, Z10
+	VPBROADCASTD      60(BX), Z19
+	VPMADDUBSW        Z19, Z18, Z19
+	VPADDW            Z19, Z11, Z11
+	VPBROADCASTD      104(BX), Z19
+	VPMADDUBSW        Z19, Z18, Z18
+	VPADDW            Z18, Z12, Z12
+	VPSRLD            $0x05, Z13, Z13
+	VPANDD            Z4, Z13, Z13
+	VPSRLD            $0x02, Z16, Z18
+	VPTERNLOGD        $0xf8, Z5, Z18, Z13
+	VPBROADCASTD      20(BX), Z18
+	VPMADDUBSW        Z18, Z13, Z18
+	VPADDW            Z18, Z10, Z10
+	VPBROADCASTD      64(BX), Z18
+	VPMADDUBSW        Z18, Z13, Z18
+	VPADDW            Z18, Z11, Z11
+	VPBROADCASTD      108(BX), Z18
+	VPMADDUBSW        Z18, Z13, Z13
+	VPADDW            Z13, Z12, Z12
+	VPSRLD            $0x05, Z14, Z13
+	VPANDD            Z4, Z13, Z13
+	VPSRLD            $0x02, Z17, Z14
+	VPTERNLOGD        $0xf8, Z5, Z14, Z13
+	VPBROADCASTD      24(BX), Z14
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z10, Z10
+	VPBROADCASTD      68(BX), Z14
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z11, Z11
+	VPBROADCASTD      112(BX), Z14
+	VPMADDUBSW        Z14, Z13, Z13
+	VPADDW            Z13, Z12, Z12
+	VPSRLD            $0x05, Z15, Z13
+	VPANDD            Z4, Z13, Z13
+	VPSRLD            $0x04, Z16, Z14
+	VPTERNLOGD        $0xf8, Z6, Z14, Z13
+	VPSRLD            $0x03, Z17, Z14
+	VPTERNLOGD        $0xf8, Z7, Z14, Z13
+	VPBROADCASTD      28(BX), Z14
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z10, Z10
+	VPBROADCASTD      72(BX), Z14
+	VPMADDUBSW        Z14, Z13, Z14
+	VPADDW            Z14, Z11, Z11
+	VPBROADCASTD      116(BX), Z14
+	VPMADDUBSW        Z14, Z13, Z13
+	VPADDW            Z13, Z12, Z12
+	VPBROADCASTD      lanes00010001<>+0(SB), Z13
+	VPMADDWD          Z13, Z10, Z10
+	VPMADDWD          Z13, Z11, Z11
+	VPMADDWD          Z13, Z12, Z12
+	VPMOVSXBD         64(SI), Z13
+	VCVTDQ2PS         Z13, Z13
+	VMULPS            Z13, Z8, Z13
+	VPMOVSXBD         192(SI), Z14
+	VCVTDQ2PS         Z14, Z14
+	VMULPS            Z14, Z9, Z14
+	VPMOVSXBD         64(SI), Z15
+	VCVTDQ2PS         Z15, Z15
+	VMULPS            Z15, Z8, Z15
+	VFNMADD231PS.BCST lanes41800000<>+0(SB), Z15, Z14
+	VCVTDQ2PS         Z10, Z10
+	VMULPS            Z13, Z10, Z10
+	VFNMADD231PS.BCST 36(BX), Z14, Z10
+	VFMADD231PS.BCST  32(BX), Z10, Z0
+	VCVTDQ2PS         Z11, Z10
+	VMULPS            Z13, Z10, Z10
+	VFNMADD231PS.BCST 80(BX), Z14, Z10
+	VFMADD231PS.BCST  76(BX), Z10, Z1
+	VCVTDQ2PS         Z12, Z10
+	VMULPS            Z13, Z10, Z10
+	VFNMADD231PS.BCST 124(BX), Z14, Z10
+	VFMADD231PS.BCST  120(BX), Z10, Z2
+	ADDQ              $0x00000108, BX
+	ADDQ              $0x10, SI
+	ADDQ              $0x00000140, DI
+	SUBQ              $0x01, R8
+	CMPQ              R8, $0x01
+	JGE               run
+
+run_end:
+	ADDQ $0x00000b40, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ5_Kx4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ5_Kx4(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z4
+	VPBROADCASTD lanes07070707<>+0(SB), Z5
+	VPBROADCASTD lanes18181818<>+0(SB), Z6
+	VPBROADCASTD lanes08080808<>+0(SB), Z7
+	VPBROADCASTD lanes10101010<>+0(SB), Z8
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z9
+	VCVTPH2PS 32(CX), Z10
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000008, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing75
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	PREFETCHT0 4736(DI)
+	JMP        asked75
+
+sparing75:
+	PREFETCHT1 2368(DI)
+
+asked75:
+	VPBROADCASTD      40(BX), Z11
+	VPBROADCASTD      84(BX), Z12
+	VPBROADCASTD      128(BX), Z13
+	VPBROADCASTD      172(BX), Z14
+	VMOVDQU32         320(DI), Z15
+	VPANDD            Z4, Z15, Z16
+	VPBROADCASTD      (BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z11, Z11
+	VPBROADCASTD      44(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z12, Z12
+	VPBROADCASTD      88(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z17
+	VPADDW            Z17, Z13, Z13
+	VPBROADCASTD      132(BX), Z17
+	VPMADDUBSW        Z17, Z16, Z16
+	VPADDW            Z16, Z14, Z14
+	VMOVDQU32         384(DI), Z16
+	VPANDD            Z4, Z16, Z17
+	VPBROADCASTD      4(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z11, Z11
+	VPBROADCASTD      48(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z12, Z12
+	VPBROADCASTD      92(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z13, Z13
+	VPBROADCASTD      136(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z17
+	VPADDW            Z17, Z14, Z14
+	VMOVDQU32         448(DI), Z17
+	VPANDD            Z4, Z17, Z18
+	VPBROADCASTD      8(BX), Z19
+	VPMADDUBSW        Z19, Z18, Z19
+	VPADDW            Z19, Z11, Z11
+	VPBROADCASTD      52(BX), Z19
+	VPMADDUBSW        Z19, Z18, Z19
+	VPADDW            Z19, Z12, Z12
+	VPBROADCASTD      96(BX), Z19
+	VPMADDUBSW        Z19, Z18, Z19
+	VPADDW            Z19, Z13, Z13
+	VPBROADCASTD      140(BX), Z19
+	VPMADDUBSW        Z19, Z18, Z18
+	VPADDW            Z18, Z14, Z14
+	VMOVDQU32         512(DI), Z18
+	VPANDD            Z4, Z18, Z19
+	VPBROADCASTD      12(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z11, Z11
+	VPBROADCASTD      56(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z12, Z12
+	VPBROADCASTD      100(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z13, Z13
+	VPBROADCASTD      144(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z19
+	VPADDW            Z19, Z14, Z14
+	VMOVDQU32         576(DI), Z19
+	VPANDD            Z4, Z19, Z20
+	VPBROADCASTD      16(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z21
+	VPADDW            Z21, Z11, Z11
+	VPBROADCASTD      60(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z21
+	VPADDW            Z21, Z12, Z12
+	VPBROADCASTD      104(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z21
+	VPADDW            Z21, Z13, Z13
+	VPBROADCASTD      148(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z20
+	VPADDW            Z20, Z14, Z14
+	VPSRLD            $0x05, Z15, Z15
+	VPANDD            Z5, Z15, Z15
+	VPSRLD            $0x02, Z18, Z20
+	VPTERNLOGD        $0xf8, Z6, Z20, Z15
+	VPBROADCASTD      20(BX), Z20
+	VPMADDUBSW        Z20, Z15, Z20
+	VPADDW            Z20, Z11, Z11
+	VPBROADCASTD      64(BX), Z20
+	VPMADDUBSW        Z20, Z15, Z20
+	VPADDW            Z20, Z12, Z12
+	VPBROADCASTD      108(BX), Z20
+	VPMADDUBSW        Z20, Z15, Z20
+	VPADDW            Z20, Z13, Z13
+	VPBROADCASTD      152(BX), Z20
+	VPMADDUBSW        Z20, Z15, Z15
+	VPADDW            Z15, Z14, Z14
+	VPSRLD            $0x05, Z16, Z15
+	VPANDD            Z5, Z15, Z15
+	VPSRLD            $0x02, Z19, Z16
+	VPTERNLOGD        $0xf8, Z6, Z16, Z15
+	VPBROADCASTD      24(BX), Z16
+	VPMADDUBSW        Z16, Z15, Z16
+	VPADDW            Z16, Z11, Z11
+	VPBROADCASTD      68(BX), Z16
+	VPMADDUBSW        Z16, Z15, Z16
+	VPADDW            Z16, Z12, Z12
+	VPBROADCASTD      112(BX), Z16
+	VPMADDUBSW        Z16, Z15, Z16
+	VPADDW            Z16, Z13, Z13
+	VPBROADCASTD      156(BX), Z16
+	VPMADDUBSW        Z16, Z15, Z15
+	VPADDW            Z15, Z14, Z14
+	VPSRLD            $0x05, Z17, Z15
+	VPANDD            Z5, Z15, Z15
+	VPSRLD            $0x04, Z18, Z16
+	VPTERNLOGD        $0xf8, Z7, Z16, Z15
+	VPSRLD            $0x03, Z19, Z16
+	VPTERNLOGD        $0xf8, Z8, Z16, Z15
+	VPBROADCASTD      28(BX), Z16
+	VPMADDUBSW        Z16, Z15, Z16
+	VPADDW            Z16, Z11, Z11
+	VPBROADCASTD      72(BX), Z16
+	VPMADDUBSW        Z16, Z15, Z16
+	VPADDW            Z16, Z12, Z12
+	VPBROADCASTD      116(BX), Z16
+	VPMADDUBSW        Z16, Z15, Z16
+	VPADDW            Z16, Z13, Z13
+	VPBROADCASTD      160(BX), Z16
+	VPMADDUBSW        Z16, Z15, Z15
+	VPADDW            Z15, Z14, Z14
+	VPBROADCASTD      lanes00010001<>+0(SB), Z15
+	VPMADDWD          Z15, Z11, Z11
+	VPMADDWD          Z15, Z12, Z12
+	VPMADDWD          Z15, Z13, Z13
+	VPMADDWD          Z15, Z14, Z14
+	VPMOVSXBD         64(SI), Z15
+	VCVTDQ2PS         Z15, Z15
+	VMULPS            Z15, Z9, Z15
+	VPMOVSXBD         192(SI), Z16
+	VCVTDQ2PS         Z16, Z16
+	VMULPS            Z16, Z10, Z16
+	VPMOVSXBD         64(SI), Z17
+	VCVTDQ2PS         Z17, Z17
+	VMULPS            Z17, Z9, Z17
+	VFNMADD231PS.BCST lanes41800000<>+0(SB), Z17, Z16
+	VCVTDQ2PS         Z11, Z11
+	VMULPS            Z15, Z11, Z11
+	VFNMADD231PS.BCST 36(BX), Z16, Z11
+	VFMADD231PS.BCST  32(BX), Z11, Z0
+	VCVTDQ2PS         Z12, Z11
+	VMULPS            Z15, Z11, Z11
+	VFNMADD231PS.BCST 80(BX), Z16, Z11
+	VFMADD231PS.BCST  76(BX), Z11, Z1
+	VCVTDQ2PS         Z13, Z11
+	VMULPS            Z15, Z11, Z11
+	VFNMADD231PS.BCST 124(BX), Z16, Z11
+	VFMADD231PS.BCST  120(BX), Z11, Z2
+	VCVTDQ2PS         Z14, Z11
+	VMULPS            Z15, Z11, Z11
+	VFNMADD231PS.BCST 168(BX), Z16, Z11
+	VFMADD231PS.BCST  164(BX), Z11, Z3
+	ADDQ              $0x00000108, BX
+	ADDQ              $0x10, SI
+	ADDQ              $0x00000140, DI
+	SUBQ              $0x01, R8
+	CMPQ              R8, $0x01
+	JGE               run
+
+run_end:
+	ADDQ $0x00000b40, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ5_Kx5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ5_Kx5(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z5
+	VPBROADCASTD lanes07070707<>+0(SB), Z6
+	VPBROADCASTD lanes18181818<>+0(SB), Z7
+	VPBROADCASTD lanes08080808<>+0(SB), Z8
+	VPBROADCASTD lanes10101010<>+0(SB), Z9
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z10
+	VCVTPH2PS 32(CX), Z11
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000008, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing76
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	PREFETCHT0 4736(DI)
+	JMP        asked76
+
+sparing76:
+	PREFETCHT1 2368(DI)
+
+asked76:
+	VPBROADCASTD      40(BX), Z12
+	VPBROADCASTD      84(BX), Z13
+	VPBROADCASTD      128(BX), Z14
+	VPBROADCASTD      172(BX), Z15
+	VPBROADCASTD      216(BX), Z16
+	VMOVDQU32         320(DI), Z17
+	VPANDD            Z5, Z17, Z18
+	VPBROADCASTD      (BX), Z19
+	VPMADDUBSW        Z19, Z18, Z19
+	VPADDW            Z19, Z12, Z12
+	VPBROADCASTD      44(BX), Z19
+	VPMADDUBSW        Z19, Z18, Z19
+	VPADDW            Z19, Z13, Z13
+	VPBROADCASTD      88(BX), Z19
+	VPMADDUBSW        Z19, Z18, Z19
+	VPADDW            Z19, Z14, Z14
+	VPBROADCASTD      132(BX), Z19
+	VPMADDUBSW        Z19, Z18, Z19
+	VPADDW            Z19, Z15, Z15
+	VPBROADCASTD      176(BX), Z19
+	VPMADDUBSW        Z19, Z18, Z18
+	VPADDW            Z18, Z16, Z16
+	VMOVDQU32         384(DI), Z18
+	VPANDD            Z5, Z18, Z19
+	VPBROADCASTD      4(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z12, Z12
+	VPBROADCASTD      48(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z13, Z13
+	VPBROADCASTD      92(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z14, Z14
+	VPBROADCASTD      136(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z15, Z15
+	VPBROADCASTD      180(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z19
+	VPADDW            Z19, Z16, Z16
+	VMOVDQU32         448(DI), Z19
+	VPANDD            Z5, Z19, Z20
+	VPBROADCASTD      8(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z21
+	VPADDW            Z21, Z12, Z12
+	VPBROADCASTD      52(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z21
+	VPADDW            Z21, Z13, Z13
+	VPBROADCASTD      96(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z21
+	VPADDW            Z21, Z14, Z14
+	VPBROADCASTD      140(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z21
+	VPADDW            Z21, Z15, Z15
+	VPBROADCASTD      184(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z20
+	VPADDW            Z20, Z16, Z16
+	VMOVDQU32         512(DI), Z20
+	VPANDD            Z5, Z20, Z21
+	VPBROADCASTD      12(BX), Z22
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z12, Z12
+	VPBROADCASTD      56(BX), Z22
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z13, Z13
+	VPBROADCASTD      100(BX), Z22
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z14, Z14
+	VPBROADCASTD      144(BX), Z22
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z15, Z15
+	VPBROADCASTD      188(BX), Z22
+	VPMADDUBSW        Z22, Z21, Z21
+	VPADDW            Z21, Z16, Z16
+	VMOVDQU32         576(DI), Z21
+	VPANDD            Z5, Z21, Z22
+	VPBROADCASTD      16(BX), Z23
+	VPMADDUBSW        Z23, Z22, Z23
+	VPADDW            Z23, Z12, Z12
+	VPBROADCASTD      60(BX), Z23
+	VPMADDUBSW        Z23, Z22, Z23
+	VPADDW            Z23, Z13, Z13
+	VPBROADCASTD      104(BX), Z23
+	VPMADDUBSW        Z23, Z22, Z23
+	VPADDW            Z23, Z14, Z14
+	VPBROADCASTD      148(BX), Z23
+	VPMADDUBSW        Z23, Z22, Z23
+	VPADDW            Z23, Z15, Z15
+	VPBROADCASTD      192(BX), Z23
+	VPMADDUBSW        Z23, Z22, Z22
+	VPADDW            Z22, Z16, Z16
+	VPSRLD            $0x05, Z17, Z17
+	VPANDD            Z6, Z17, Z17
+	VPSRLD            $0x02, Z20, Z22
+	VPTERNLOGD        $0xf8, Z7, Z22, Z17
+	VPBROADCASTD      20(BX), Z22
+	VPMADDUBSW        Z22, Z17, Z22
+	VPADDW            Z22, Z12, Z12
+	VPBROADCASTD      64(BX), Z22
+	VPMADDUBSW        Z22, Z17, Z22
+	VPADDW            Z22, Z13, Z13
+	VPBROADCASTD      108(BX), Z22
+	VPMADDUBSW        Z22, Z17, Z22
+	VPADDW            Z22, Z14, Z14
+	VPBROADCASTD      152(BX), Z22
+	VPMADDUBSW        Z22, Z17, Z22
+	VPADDW            Z22, Z15, Z15
+	VPBROADCASTD      196(BX), Z22
+	VPMADDUBSW        Z22, Z17, Z17
+	VPADDW            Z17, Z16, Z16
+	VPSRLD            $0x05, Z18, Z17
+	VPANDD            Z6, Z17, Z17
+	VPSRLD            $0x02, Z21, Z18
+	VPTERNLOGD        $0xf8, Z7, Z18, Z17
+	VPBROADCASTD      24(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z12, Z12
+	VPBROADCASTD      68(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z13, Z13
+	VPBROADCASTD      112(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z14, Z14
+	VPBROADCASTD      156(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z15, Z15
+	VPBROADCASTD      200(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z17
+	VPADDW            Z17, Z16, Z16
+	VPSRLD            $0x05, Z19, Z17
+	VPANDD            Z6, Z17, Z17
+	VPSRLD            $0x04, Z20, Z18
+	VPTERNLOGD        $0xf8, Z8, Z18, Z17
+	VPSRLD            $0x03, Z21, Z18
+	VPTERNLOGD        $0xf8, Z9, Z18, Z17
+	VPBROADCASTD      28(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z12, Z12
+	VPBROADCASTD      72(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z13, Z13
+	VPBROADCASTD      116(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z14, Z14
+	VPBROADCASTD      160(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z18
+	VPADDW            Z18, Z15, Z15
+	VPBROADCASTD      204(BX), Z18
+	VPMADDUBSW        Z18, Z17, Z17
+	VPADDW            Z17, Z16, Z16
+	VPBROADCASTD      lanes00010001<>+0(SB), Z17
+	VPMADDWD          Z17, Z12, Z12
+	VPMADDWD          Z17, Z13, Z13
+	VPMADDWD          Z17, Z14, Z14
+	VPMADDWD          Z17, Z15, Z15
+	VPMADDWD          Z17, Z16, Z16
+	VPMOVSXBD         64(SI), Z17
+	VCVTDQ2PS         Z17, Z17
+	VMULPS            Z17, Z10, Z17
+	VPMOVSXBD         192(SI), Z18
+	VCVTDQ2PS         Z18, Z18
+	VMULPS            Z18, Z11, Z18
+	VPMOVSXBD         64(SI), Z19
+	VCVTDQ2PS         Z19, Z19
+	VMULPS            Z19, Z10, Z19
+	VFNMADD231PS.BCST lanes41800000<>+0(SB), Z19, Z18
+	VCVTDQ2PS         Z12, Z12
+	VMULPS            Z17, Z12, Z12
+	VFNMADD231PS.BCST 36(BX), Z18, Z12
+	VFMADD231PS.BCST  32(BX), Z12, Z0
+	VCVTDQ2PS         Z13, Z12
+	VMULPS            Z17, Z12, Z12
+	VFNMADD231PS.BCST 80(BX), Z18, Z12
+	VFMADD231PS.BCST  76(BX), Z12, Z1
+	VCVTDQ2PS         Z14, Z12
+	VMULPS            Z17, Z12, Z12
+	VFNMADD231PS.BCST 124(BX), Z18, Z12
+	VFMADD231PS.BCST  120(BX), Z12, Z2
+	VCVTDQ2PS         Z15, Z12
+	VMULPS            Z17, Z12, Z12
+	VFNMADD231PS.BCST 168(BX), Z18, Z12
+	VFMADD231PS.BCST  164(BX), Z12, Z3
+	VCVTDQ2PS         Z16, Z12
+	VMULPS            Z17, Z12, Z12
+	VFNMADD231PS.BCST 212(BX), Z18, Z12
+	VFMADD231PS.BCST  208(BX), Z12, Z4
+	ADDQ              $0x00000108, BX
+	ADDQ              $0x10, SI
+	ADDQ              $0x00000140, DI
+	SUBQ              $0x01, R8
+	CMPQ              R8, $0x01
+	JGE               run
+
+run_end:
+	ADDQ $0x00000b40, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	VMOVUPS Z4, 1024(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ5_Kx6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ5_Kx6(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VPBROADCASTD lanes1f1f1f1f<>+0(SB), Z6
+	VPBROADCASTD lanes07070707<>+0(SB), Z7
+	VPBROADCASTD lanes18181818<>+0(SB), Z8
+	VPBROADCASTD lanes08080808<>+0(SB), Z9
+	VPBROADCASTD lanes10101010<>+0(SB), Z10
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z11
+	VCVTPH2PS 32(CX), Z12
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000008, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing77
+	PREFETCHT0 4416(DI)
+	PREFETCHT0 4480(DI)
+	PREFETCHT0 4544(DI)
+	PREFETCHT0 4608(DI)
+	PREFETCHT0 4672(DI)
+	PREFETCHT0 4736(DI)
+	JMP        asked77
+
+sparing77:
+	PREFETCHT1 2368(DI)
+
+asked77:
+	VPBROADCASTD      40(BX), Z13
+	VPBROADCASTD      84(BX), Z14
+	VPBROADCASTD      128(BX), Z15
+	VPBROADCASTD      172(BX), Z16
+	VPBROADCASTD      216(BX), Z17
+	VPBROADCASTD      260(BX), Z18
+	VMOVDQU32         320(DI), Z19
+	VPANDD            Z6, Z19, Z20
+	VPBROADCASTD      (BX), Z21
+	VPMADDUBSW        Z21, Z20, Z21
+	VPADDW            Z21, Z13, Z13
+	VPBROADCASTD      44(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z21
+	VPADDW            Z21, Z14, Z14
+	VPBROADCASTD      88(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z21
+	VPADDW            Z21, Z15, Z15
+	VPBROADCASTD      132(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z21
+	VPADDW            Z21, Z16, Z16
+	VPBROADCASTD      176(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z21
+	VPADDW            Z21, Z17, Z17
+	VPBROADCASTD      220(BX), Z21
+	VPMADDUBSW        Z21, Z20, Z20
+	VPADDW            Z20, Z18, Z18
+	VMOVDQU32         384(DI), Z20
+	VPANDD            Z6, Z20, Z21
+	VPBROADCASTD      4(BX), Z22
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z13, Z13
+	VPBROADCASTD      48(BX), Z22
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z14, Z14
+	VPBROADCASTD      92(BX), Z22
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z15, Z15
+	VPBROADCASTD      136(BX), Z22
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z16, Z16
+	VPBROADCASTD      180(BX), Z22
+	VPMADDUBSW        Z22, Z21, Z22
+	VPADDW            Z22, Z17, Z17
+	VPBROADCASTD      224(BX), Z22
+	VPMADDUBSW        Z22, Z21, Z21
+	VPADDW            Z21, Z18, Z18
+	VMOVDQU32         448(DI), Z21
+	VPANDD            Z6, Z21, Z22
+	VPBROADCASTD      8(BX), Z23
+	VPMADDUBSW        Z23, Z22, Z23
+	VPADDW            Z23, Z13, Z13
+	VPBROADCASTD      52(BX), Z23
+	VPMADDUBSW        Z23, Z22, Z23
+	VPADDW            Z23, Z14, Z14
+	VPBROADCASTD      96(BX), Z23
+	VPMADDUBSW        Z23, Z22, Z23
+	VPADDW            Z23, Z15, Z15
+	VPBROADCASTD      140(BX), Z23
+	VPMADDUBSW        Z23, Z22, Z23
+	VPADDW            Z23, Z16, Z16
+	VPBROADCASTD      184(BX), Z23
+	VPMADDUBSW        Z23, Z22, Z23
+	VPADDW            Z23, Z17, Z17
+	VPBROADCASTD      228(BX), Z23
+	VPMADDUBSW        Z23, Z22, Z22
+	VPADDW            Z22, Z18, Z18
+	VMOVDQU32         512(DI), Z22
+	VPANDD            Z6, Z22, Z23
+	VPBROADCASTD      12(BX), Z24
+	VPMADDUBSW        Z24, Z23, Z24
+	VPADDW            Z24, Z13, Z13
+	VPBROADCASTD      56(BX), Z24
+	VPMADDUBSW        Z24, Z23, Z24
+	VPADDW            Z24, Z14, Z14
+	VPBROADCASTD      100(BX), Z24
+	VPMADDUBSW        Z24, Z23, Z24
+	VPADDW            Z24, Z15, Z15
+	VPBROADCASTD      144(BX), Z24
+	VPMADDUBSW        Z24, Z23, Z24
+	VPADDW            Z24, Z16, Z16
+	VPBROADCASTD      188(BX), Z24
+	VPMADDUBSW        Z24, Z23, Z24
+	VPADDW            Z24, Z17, Z17
+	VPBROADCASTD      232(BX), Z24
+	VPMADDUBSW        Z24, Z23, Z23
+	VPADDW            Z23, Z18, Z18
+	VMOVDQU32         576(DI), Z23
+	VPANDD            Z6, Z23, Z24
+	VPBROADCASTD      16(BX), Z25
+	VPMADDUBSW        Z25, Z24, Z25
+	VPADDW            Z25, Z13, Z13
+	VPBROADCASTD      60(BX), Z25
+	VPMADDUBSW        Z25, Z24, Z25
+	VPADDW            Z25, Z14, Z14
+	VPBROADCASTD      104(BX), Z25
+	VPMADDUBSW        Z25, Z24, Z25
+	VPADDW            Z25, Z15, Z15
+	VPBROADCASTD      148(BX), Z25
+	VPMADDUBSW        Z25, Z24, Z25
+	VPADDW            Z25, Z16, Z16
+	VPBROADCASTD      192(BX), Z25
+	VPMADDUBSW        Z25, Z24, Z25
+	VPADDW            Z25, Z17, Z17
+	VPBROADCASTD      236(BX), Z25
+	VPMADDUBSW        Z25, Z24, Z24
+	VPADDW            Z24, Z18, Z18
+	VPSRLD            $0x05, Z19, Z19
+	VPANDD            Z7, Z19, Z19
+	VPSRLD            $0x02, Z22, Z24
+	VPTERNLOGD        $0xf8, Z8, Z24, Z19
+	VPBROADCASTD      20(BX), Z24
+	VPMADDUBSW        Z24, Z19, Z24
+	VPADDW            Z24, Z13, Z13
+	VPBROADCASTD      64(BX), Z24
+	VPMADDUBSW        Z24, Z19, Z24
+	VPADDW            Z24, Z14, Z14
+	VPBROADCASTD      108(BX), Z24
+	VPMADDUBSW        Z24, Z19, Z24
+	VPADDW            Z24, Z15, Z15
+	VPBROADCASTD      152(BX), Z24
+	VPMADDUBSW        Z24, Z19, Z24
+	VPADDW            Z24, Z16, Z16
+	VPBROADCASTD      196(BX), Z24
+	VPMADDUBSW        Z24, Z19, Z24
+	VPADDW            Z24, Z17, Z17
+	VPBROADCASTD      240(BX), Z24
+	VPMADDUBSW        Z24, Z19, Z19
+	VPADDW            Z19, Z18, Z18
+	VPSRLD            $0x05, Z20, Z19
+	VPANDD            Z7, Z19, Z19
+	VPSRLD            $0x02, Z23, Z20
+	VPTERNLOGD        $0xf8, Z8, Z20, Z19
+	VPBROADCASTD      24(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z13, Z13
+	VPBROADCASTD      68(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z14, Z14
+	VPBROADCASTD      112(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z15, Z15
+	VPBROADCASTD      156(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z16, Z16
+	VPBROADCASTD      200(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z17, Z17
+	VPBROADCASTD      244(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z19
+	VPADDW            Z19, Z18, Z18
+	VPSRLD            $0x05, Z21, Z19
+	VPANDD            Z7, Z19, Z19
+	VPSRLD            $0x04, Z22, Z20
+	VPTERNLOGD        $0xf8, Z9, Z20, Z19
+	VPSRLD            $0x03, Z23, Z20
+	VPTERNLOGD        $0xf8, Z10, Z20, Z19
+	VPBROADCASTD      28(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z13, Z13
+	VPBROADCASTD      72(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z14, Z14
+	VPBROADCASTD      116(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z15, Z15
+	VPBROADCASTD      160(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z16, Z16
+	VPBROADCASTD      204(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z20
+	VPADDW            Z20, Z17, Z17
+	VPBROADCASTD      248(BX), Z20
+	VPMADDUBSW        Z20, Z19, Z19
+	VPADDW            Z19, Z18, Z18
+	VPBROADCASTD      lanes00010001<>+0(SB), Z19
+	VPMADDWD          Z19, Z13, Z13
+	VPMADDWD          Z19, Z14, Z14
+	VPMADDWD          Z19, Z15, Z15
+	VPMADDWD          Z19, Z16, Z16
+	VPMADDWD          Z19, Z17, Z17
+	VPMADDWD          Z19, Z18, Z18
+	VPMOVSXBD         64(SI), Z19
+	VCVTDQ2PS         Z19, Z19
+	VMULPS            Z19, Z11, Z19
+	VPMOVSXBD         192(SI), Z20
+	VCVTDQ2PS         Z20, Z20
+	VMULPS            Z20, Z12, Z20
+	VPMOVSXBD         64(SI), Z21
+	VCVTDQ2PS         Z21, Z21
+	VMULPS            Z21, Z11, Z21
+	VFNMADD231PS.BCST lanes41800000<>+0(SB), Z21, Z20
+	VCVTDQ2PS         Z13, Z13
+	VMULPS            Z19, Z13, Z13
+	VFNMADD231PS.BCST 36(BX), Z20, Z13
+	VFMADD231PS.BCST  32(BX), Z13, Z0
+	VCVTDQ2PS         Z14, Z13
+	VMULPS            Z19, Z13, Z13
+	VFNMADD231PS.BCST 80(BX), Z20, Z13
+	VFMADD231PS.BCST  76(BX), Z13, Z1
+	VCVTDQ2PS         Z15, Z13
+	VMULPS            Z19, Z13, Z13
+	VFNMADD231PS.BCST 124(BX), Z20, Z13
+	VFMADD231PS.BCST  120(BX), Z13, Z2
+	VCVTDQ2PS         Z16, Z13
+	VMULPS            Z19, Z13, Z13
+	VFNMADD231PS.BCST 168(BX), Z20, Z13
+	VFMADD231PS.BCST  164(BX), Z13, Z3
+	VCVTDQ2PS         Z17, Z13
+	VMULPS            Z19, Z13, Z13
+	VFNMADD231PS.BCST 212(BX), Z20, Z13
+	VFMADD231PS.BCST  208(BX), Z13, Z4
+	VCVTDQ2PS         Z18, Z13
+	VMULPS            Z19, Z13, Z13
+	VFNMADD231PS.BCST 256(BX), Z20, Z13
+	VFMADD231PS.BCST  252(BX), Z13, Z5
+	ADDQ              $0x00000108, BX
+	ADDQ              $0x10, SI
+	ADDQ              $0x00000140, DI
+	SUBQ              $0x01, R8
+	CMPQ              R8, $0x01
+	JGE               run
+
+run_end:
+	ADDQ $0x00000b40, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	VMOVUPS Z4, 1024(AX)
+	VMOVUPS Z5, 1280(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ6_Kx1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ6_Kx1(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     24(AX), Z2
+	VPBROADCASTD     24(AX), Z3
+	VMOVDQU32        64(CX), Z4
+	VMOVDQU32        384(CX), Z5
+	VPBROADCASTD     (AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        128(CX), Z4
+	VMOVDQU32        448(CX), Z5
+	VPBROADCASTD     4(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        192(CX), Z4
+	VMOVDQU32        512(CX), Z5
+	VPBROADCASTD     8(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VMOVDQU32        256(CX), Z4
+	VMOVDQU32        576(CX), Z5
+	VPBROADCASTD     12(AX), Z6
+	VPMADDUBSW       Z6, Z4, Z4
+	VPADDW           Z4, Z2, Z2
+	VPMADDUBSW       Z6, Z5, Z4
+	VPADDW           Z4, Z3, Z3
+	VPBROADCASTD     lanes00010001<>+0(SB), Z4
+	VPMADDWD         Z4, Z2, Z2
+	VPMADDWD         Z4, Z3, Z3
+	VMOVUPS          (CX), Z4
+	VCVTDQ2PS        Z2, Z2
+	VMULPS           Z4, Z2, Z2
+	VFMADD231PS.BCST 16(AX), Z2, Z0
+	VMOVUPS          320(CX), Z2
+	VCVTDQ2PS        Z3, Z3
+	VMULPS           Z2, Z3, Z2
+	VFMADD231PS.BCST 16(AX), Z2, Z1
+	ADDQ             $0x00000280, CX
+	ADDQ             $0x000000a8, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ6_Kx2(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ6_Kx2(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     24(AX), Z4
+	VPBROADCASTD     24(AX), Z5
+	VPBROADCASTD     52(AX), Z6
+	VPBROADCASTD     52(AX), Z7
+	VMOVDQU32        64(CX), Z8
+	VMOVDQU32        384(CX), Z9
+	VPBROADCASTD     (AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     28(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        128(CX), Z8
+	VMOVDQU32        448(CX), Z9
+	VPBROADCASTD     4(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     32(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        192(CX), Z8
+	VMOVDQU32        512(CX), Z9
+	VPBROADCASTD     8(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     36(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VMOVDQU32        256(CX), Z8
+	VMOVDQU32        576(CX), Z9
+	VPBROADCASTD     12(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z11
+	VPADDW           Z11, Z4, Z4
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z5, Z5
+	VPBROADCASTD     40(AX), Z10
+	VPMADDUBSW       Z10, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VPMADDUBSW       Z10, Z9, Z8
+	VPADDW           Z8, Z7, Z7
+	VPBROADCASTD     lanes00010001<>+0(SB), Z8
+	VPMADDWD         Z8, Z4, Z4
+	VPMADDWD         Z8, Z5, Z5
+	VPMADDWD         Z8, Z6, Z6
+	VPMADDWD         Z8, Z7, Z7
+	VMOVUPS          (CX), Z8
+	VCVTDQ2PS        Z4, Z4
+	VMULPS           Z8, Z4, Z4
+	VFMADD231PS.BCST 16(AX), Z4, Z0
+	VCVTDQ2PS        Z6, Z4
+	VMULPS           Z8, Z4, Z4
+	VFMADD231PS.BCST 44(AX), Z4, Z2
+	VMOVUPS          320(CX), Z4
+	VCVTDQ2PS        Z5, Z5
+	VMULPS           Z4, Z5, Z5
+	VFMADD231PS.BCST 16(AX), Z5, Z1
+	VCVTDQ2PS        Z7, Z5
+	VMULPS           Z4, Z5, Z4
+	VFMADD231PS.BCST 44(AX), Z4, Z3
+	ADDQ             $0x00000280, CX
+	ADDQ             $0x000000a8, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ6_Kx3(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ6_Kx3(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     24(AX), Z6
+	VPBROADCASTD     24(AX), Z7
+	VPBROADCASTD     52(AX), Z8
+	VPBROADCASTD     52(AX), Z9
+	VPBROADCASTD     80(AX), Z10
+	VPBROADCASTD     80(AX), Z11
+	VMOVDQU32        64(CX), Z12
+	VMOVDQU32        384(CX), Z13
+	VPBROADCASTD     (AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     28(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     56(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        128(CX), Z12
+	VMOVDQU32        448(CX), Z13
+	VPBROADCASTD     4(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     32(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     60(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        192(CX), Z12
+	VMOVDQU32        512(CX), Z13
+	VPBROADCASTD     8(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     36(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     64(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VMOVDQU32        256(CX), Z12
+	VMOVDQU32        576(CX), Z13
+	VPBROADCASTD     12(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z6, Z6
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z7, Z7
+	VPBROADCASTD     40(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z15
+	VPADDW           Z15, Z8, Z8
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     68(AX), Z14
+	VPMADDUBSW       Z14, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VPMADDUBSW       Z14, Z13, Z12
+	VPADDW           Z12, Z11, Z11
+	VPBROADCASTD     lanes00010001<>+0(SB), Z12
+	VPMADDWD         Z12, Z6, Z6
+	VPMADDWD         Z12, Z7, Z7
+	VPMADDWD         Z12, Z8, Z8
+	VPMADDWD         Z12, Z9, Z9
+	VPMADDWD         Z12, Z10, Z10
+	VPMADDWD         Z12, Z11, Z11
+	VMOVUPS          (CX), Z12
+	VCVTDQ2PS        Z6, Z6
+	VMULPS           Z12, Z6, Z6
+	VFMADD231PS.BCST 16(AX), Z6, Z0
+	VCVTDQ2PS        Z8, Z6
+	VMULPS           Z12, Z6, Z6
+	VFMADD231PS.BCST 44(AX), Z6, Z2
+	VCVTDQ2PS        Z10, Z6
+	VMULPS           Z12, Z6, Z6
+	VFMADD231PS.BCST 72(AX), Z6, Z4
+	VMOVUPS          320(CX), Z6
+	VCVTDQ2PS        Z7, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 16(AX), Z7, Z1
+	VCVTDQ2PS        Z9, Z7
+	VMULPS           Z6, Z7, Z7
+	VFMADD231PS.BCST 44(AX), Z7, Z3
+	VCVTDQ2PS        Z11, Z7
+	VMULPS           Z6, Z7, Z6
+	VFMADD231PS.BCST 72(AX), Z6, Z5
+	ADDQ             $0x00000280, CX
+	ADDQ             $0x000000a8, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ6_Kx4(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ6_Kx4(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     24(AX), Z8
+	VPBROADCASTD     24(AX), Z9
+	VPBROADCASTD     52(AX), Z10
+	VPBROADCASTD     52(AX), Z11
+	VPBROADCASTD     80(AX), Z12
+	VPBROADCASTD     80(AX), Z13
+	VPBROADCASTD     108(AX), Z14
+	VPBROADCASTD     108(AX), Z15
+	VMOVDQU32        64(CX), Z16
+	VMOVDQU32        384(CX), Z17
+	VPBROADCASTD     (AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     28(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     56(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     84(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        128(CX), Z16
+	VMOVDQU32        448(CX), Z17
+	VPBROADCASTD     4(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     32(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     60(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     88(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        192(CX), Z16
+	VMOVDQU32        512(CX), Z17
+	VPBROADCASTD     8(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     36(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     64(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     92(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VMOVDQU32        256(CX), Z16
+	VMOVDQU32        576(CX), Z17
+	VPBROADCASTD     12(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z8, Z8
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z9, Z9
+	VPBROADCASTD     40(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z10, Z10
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     68(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z19
+	VPADDW           Z19, Z12, Z12
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     96(AX), Z18
+	VPMADDUBSW       Z18, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VPMADDUBSW       Z18, Z17, Z16
+	VPADDW           Z16, Z15, Z15
+	VPBROADCASTD     lanes00010001<>+0(SB), Z16
+	VPMADDWD         Z16, Z8, Z8
+	VPMADDWD         Z16, Z9, Z9
+	VPMADDWD         Z16, Z10, Z10
+	VPMADDWD         Z16, Z11, Z11
+	VPMADDWD         Z16, Z12, Z12
+	VPMADDWD         Z16, Z13, Z13
+	VPMADDWD         Z16, Z14, Z14
+	VPMADDWD         Z16, Z15, Z15
+	VMOVUPS          (CX), Z16
+	VCVTDQ2PS        Z8, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 16(AX), Z8, Z0
+	VCVTDQ2PS        Z10, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 44(AX), Z8, Z2
+	VCVTDQ2PS        Z12, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 72(AX), Z8, Z4
+	VCVTDQ2PS        Z14, Z8
+	VMULPS           Z16, Z8, Z8
+	VFMADD231PS.BCST 100(AX), Z8, Z6
+	VMOVUPS          320(CX), Z8
+	VCVTDQ2PS        Z9, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 16(AX), Z9, Z1
+	VCVTDQ2PS        Z11, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 44(AX), Z9, Z3
+	VCVTDQ2PS        Z13, Z9
+	VMULPS           Z8, Z9, Z9
+	VFMADD231PS.BCST 72(AX), Z9, Z5
+	VCVTDQ2PS        Z15, Z9
+	VMULPS           Z8, Z9, Z8
+	VFMADD231PS.BCST 100(AX), Z8, Z7
+	ADDQ             $0x00000280, CX
+	ADDQ             $0x000000a8, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ6_Kx5(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ6_Kx5(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	VBROADCASTSS lanes00000000<>+0(SB), Z8
+	VBROADCASTSS lanes00000000<>+0(SB), Z9
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     24(AX), Z10
+	VPBROADCASTD     24(AX), Z11
+	VPBROADCASTD     52(AX), Z12
+	VPBROADCASTD     52(AX), Z13
+	VPBROADCASTD     80(AX), Z14
+	VPBROADCASTD     80(AX), Z15
+	VPBROADCASTD     108(AX), Z16
+	VPBROADCASTD     108(AX), Z17
+	VPBROADCASTD     136(AX), Z18
+	VPBROADCASTD     136(AX), Z19
+	VMOVDQU32        64(CX), Z20
+	VMOVDQU32        384(CX), Z21
+	VPBROADCASTD     (AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     28(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     56(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     84(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     112(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        128(CX), Z20
+	VMOVDQU32        448(CX), Z21
+	VPBROADCASTD     4(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     32(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     60(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     88(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     116(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        192(CX), Z20
+	VMOVDQU32        512(CX), Z21
+	VPBROADCASTD     8(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     36(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     64(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     92(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     120(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VMOVDQU32        256(CX), Z20
+	VMOVDQU32        576(CX), Z21
+	VPBROADCASTD     12(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z10, Z10
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z11, Z11
+	VPBROADCASTD     40(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z12, Z12
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z13, Z13
+	VPBROADCASTD     68(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z14, Z14
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z15, Z15
+	VPBROADCASTD     96(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z23
+	VPADDW           Z23, Z16, Z16
+	VPMADDUBSW       Z22, Z21, Z22
+	VPADDW           Z22, Z17, Z17
+	VPBROADCASTD     124(AX), Z22
+	VPMADDUBSW       Z22, Z20, Z20
+	VPADDW           Z20, Z18, Z18
+	VPMADDUBSW       Z22, Z21, Z20
+	VPADDW           Z20, Z19, Z19
+	VPBROADCASTD     lanes00010001<>+0(SB), Z20
+	VPMADDWD         Z20, Z10, Z10
+	VPMADDWD         Z20, Z11, Z11
+	VPMADDWD         Z20, Z12, Z12
+	VPMADDWD         Z20, Z13, Z13
+	VPMADDWD         Z20, Z14, Z14
+	VPMADDWD         Z20, Z15, Z15
+	VPMADDWD         Z20, Z16, Z16
+	VPMADDWD         Z20, Z17, Z17
+	VPMADDWD         Z20, Z18, Z18
+	VPMADDWD         Z20, Z19, Z19
+	VMOVUPS          (CX), Z20
+	VCVTDQ2PS        Z10, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 16(AX), Z10, Z0
+	VCVTDQ2PS        Z12, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 44(AX), Z10, Z2
+	VCVTDQ2PS        Z14, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 72(AX), Z10, Z4
+	VCVTDQ2PS        Z16, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 100(AX), Z10, Z6
+	VCVTDQ2PS        Z18, Z10
+	VMULPS           Z20, Z10, Z10
+	VFMADD231PS.BCST 128(AX), Z10, Z8
+	VMOVUPS          320(CX), Z10
+	VCVTDQ2PS        Z11, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 16(AX), Z11, Z1
+	VCVTDQ2PS        Z13, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 44(AX), Z11, Z3
+	VCVTDQ2PS        Z15, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 72(AX), Z11, Z5
+	VCVTDQ2PS        Z17, Z11
+	VMULPS           Z10, Z11, Z11
+	VFMADD231PS.BCST 100(AX), Z11, Z7
+	VCVTDQ2PS        Z19, Z11
+	VMULPS           Z10, Z11, Z10
+	VFMADD231PS.BCST 128(AX), Z10, Z9
+	ADDQ             $0x00000280, CX
+	ADDQ             $0x000000a8, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VMOVUPS Z8, 1024(AX)
+	VMOVUPS Z9, 1088(AX)
+	VZEROUPPER
+	RET
+
+// func wide512BasicQ6_Kx6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·wide512BasicQ6_Kx6(SB), NOSPLIT, $0-48
+	MOVQ         records+8(FP), AX
+	MOVQ         wide+16(FP), CX
+	MOVQ         next+32(FP), DX
+	MOVQ         nextStep+40(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VBROADCASTSS lanes00000000<>+0(SB), Z6
+	VBROADCASTSS lanes00000000<>+0(SB), Z7
+	VBROADCASTSS lanes00000000<>+0(SB), Z8
+	VBROADCASTSS lanes00000000<>+0(SB), Z9
+	VBROADCASTSS lanes00000000<>+0(SB), Z10
+	VBROADCASTSS lanes00000000<>+0(SB), Z11
+	MOVQ         runs+24(FP), SI
+	CMPQ         SI, $0x01
+	JL           run_end
+
+run:
+	TESTQ      BX, BX
+	JZ         prefetched
+	PREFETCHT1 (DX)
+	PREFETCHT1 64(DX)
+	PREFETCHT1 128(DX)
+	PREFETCHT1 192(DX)
+	PREFETCHT1 256(DX)
+	ADDQ       BX, DX
+
+prefetched:
+	VPBROADCASTD     24(AX), Z12
+	VPBROADCASTD     24(AX), Z13
+	VPBROADCASTD     52(AX), Z14
+	VPBROADCASTD     52(AX), Z15
+	VPBROADCASTD     80(AX), Z16
+	VPBROADCASTD     80(AX), Z17
+	VPBROADCASTD     108(AX), Z18
+	VPBROADCASTD     108(AX), Z19
+	VPBROADCASTD     136(AX), Z20
+	VPBROADCASTD     136(AX), Z21
+	VPBROADCASTD     164(AX), Z22
+	VPBROADCASTD     164(AX), Z23
+	VMOVDQU32        64(CX), Z24
+	VMOVDQU32        384(CX), Z25
+	VPBROADCASTD     (AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     28(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     56(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     84(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     112(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     140(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        128(CX), Z24
+	VMOVDQU32        448(CX), Z25
+	VPBROADCASTD     4(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     32(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     60(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     88(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     116(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     144(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        192(CX), Z24
+	VMOVDQU32        512(CX), Z25
+	VPBROADCASTD     8(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     36(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     64(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     92(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     120(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     148(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VMOVDQU32        256(CX), Z24
+	VMOVDQU32        576(CX), Z25
+	VPBROADCASTD     12(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z12, Z12
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z13, Z13
+	VPBROADCASTD     40(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z14, Z14
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z15, Z15
+	VPBROADCASTD     68(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z16, Z16
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z17, Z17
+	VPBROADCASTD     96(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z18, Z18
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z19, Z19
+	VPBROADCASTD     124(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z27
+	VPADDW           Z27, Z20, Z20
+	VPMADDUBSW       Z26, Z25, Z26
+	VPADDW           Z26, Z21, Z21
+	VPBROADCASTD     152(AX), Z26
+	VPMADDUBSW       Z26, Z24, Z24
+	VPADDW           Z24, Z22, Z22
+	VPMADDUBSW       Z26, Z25, Z24
+	VPADDW           Z24, Z23, Z23
+	VPBROADCASTD     lanes00010001<>+0(SB), Z24
+	VPMADDWD         Z24, Z12, Z12
+	VPMADDWD         Z24, Z13, Z13
+	VPMADDWD         Z24, Z14, Z14
+	VPMADDWD         Z24, Z15, Z15
+	VPMADDWD         Z24, Z16, Z16
+	VPMADDWD         Z24, Z17, Z17
+	VPMADDWD         Z24, Z18, Z18
+	VPMADDWD         Z24, Z19, Z19
+	VPMADDWD         Z24, Z20, Z20
+	VPMADDWD         Z24, Z21, Z21
+	VPMADDWD         Z24, Z22, Z22
+	VPMADDWD         Z24, Z23, Z23
+	VMOVUPS          (CX), Z24
+	VCVTDQ2PS        Z12, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 16(AX), Z12, Z0
+	VCVTDQ2PS        Z14, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 44(AX), Z12, Z2
+	VCVTDQ2PS        Z16, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 72(AX), Z12, Z4
+	VCVTDQ2PS        Z18, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 100(AX), Z12, Z6
+	VCVTDQ2PS        Z20, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 128(AX), Z12, Z8
+	VCVTDQ2PS        Z22, Z12
+	VMULPS           Z24, Z12, Z12
+	VFMADD231PS.BCST 156(AX), Z12, Z10
+	VMOVUPS          320(CX), Z12
+	VCVTDQ2PS        Z13, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 16(AX), Z13, Z1
+	VCVTDQ2PS        Z15, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 44(AX), Z13, Z3
+	VCVTDQ2PS        Z17, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 72(AX), Z13, Z5
+	VCVTDQ2PS        Z19, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 100(AX), Z13, Z7
+	VCVTDQ2PS        Z21, Z13
+	VMULPS           Z12, Z13, Z13
+	VFMADD231PS.BCST 128(AX), Z13, Z9
+	VCVTDQ2PS        Z23, Z13
+	VMULPS           Z12, Z13, Z12
+	VFMADD231PS.BCST 156(AX), Z12, Z11
+	ADDQ             $0x00000280, CX
+	ADDQ             $0x000000a8, AX
+	SUBQ             $0x01, SI
+	CMPQ             SI, $0x01
+	JGE              run
+
+run_end:
+	MOVQ    c+0(FP), AX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 256(AX)
+	VMOVUPS Z3, 320(AX)
+	VMOVUPS Z4, 512(AX)
+	VMOVUPS Z5, 576(AX)
+	VMOVUPS Z6, 768(AX)
+	VMOVUPS Z7, 832(AX)
+	VMOVUPS Z8, 1024(AX)
+	VMOVUPS Z9, 1088(AX)
+	VMOVUPS Z10, 1280(AX)
+	VMOVUPS Z11, 1344(AX)
+	VZEROUPPER
+	RET
+
+// func widen512BasicQ6_K(wide *byte, packed *byte, blocks int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·widen512BasicQ6_K(SB), NOSPLIT, $0-24
+	MOVQ         wide+0(FP), AX
+	MOVQ         packed+8(FP), CX
+	VPBROADCASTD lanes3f3f3f3f<>+0(SB), Z0
+	VPBROADCASTD lanes03030303<>+0(SB), Z1
+	VPBROADCASTD lanes0c0c0c0c<>+0(SB), Z2
+	VPBROADCASTD lanes30303030<>+0(SB), Z3
+	MOVQ         blocks+16(FP), DI
+	CMPQ         DI, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), DX
+	MOVQ      64(CX), DX
+	MOVQ      128(CX), DX
+	MOVQ      192(CX), DX
+	MOVQ      256(CX), DX
+	VCVTPH2PS (CX), Z4
+	MOVQ      CX, DX
+	MOVQ      CX, BX
+	MOVQ      $0x00000010, SI
+	CMPQ      SI, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing78
+	PREFETCHT0 4384(BX)
+	PREFETCHT0 4448(BX)
+	PREFETCHT0 4512(BX)
+	PREFETCHT0 4576(BX)
+
+sparing78:
+	VPMOVSXBD  32(DX), Z5
+	VCVTDQ2PS  Z5, Z5
+	VMULPS     Z5, Z4, Z5
+	VMOVUPS    Z5, (AX)
+	VMOVDQU32  288(BX), Z5
+	VPANDD     Z0, Z5, Z6
+	VMOVDQU32  Z6, 64(AX)
+	VMOVDQU32  352(BX), Z6
+	VPANDD     Z0, Z6, Z7
+	VMOVDQU32  Z7, 128(AX)
+	VMOVDQU32  416(BX), Z7
+	VPANDD     Z0, Z7, Z8
+	VMOVDQU32  Z8, 192(AX)
+	VPSRLD     $0x06, Z5, Z5
+	VPANDD     Z1, Z5, Z5
+	VPSRLD     $0x04, Z6, Z6
+	VPTERNLOGD $0xf8, Z2, Z6, Z5
+	VPSRLD     $0x02, Z7, Z6
+	VPTERNLOGD $0xf8, Z3, Z6, Z5
+	VMOVDQU32  Z5, 256(AX)
+	ADDQ       $0x00000280, AX
+	ADDQ       $0x10, DX
+	ADDQ       $0x000000c0, BX
+	SUBQ       $0x01, SI
+	CMPQ       SI, $0x01
+	JGE        run
+
+run_end:
+	ADDQ $0x00000d20, CX
+	SUBQ $0x01, DI
+	CMPQ DI, $0x01
+	JGE  block
+
+block_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ6_Kx1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ6_Kx1(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VPBROADCASTD lanes3f3f3f3f<>+0(SB), Z1
+	VPBROADCASTD lanes03030303<>+0(SB), Z2
+	VPBROADCASTD lanes0c0c0c0c<>+0(SB), Z3
+	VPBROADCASTD lanes30303030<>+0(SB), Z4
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z5
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000010, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing79
+	PREFETCHT0 4384(DI)
+	PREFETCHT0 4448(DI)
+	PREFETCHT0 4512(DI)
+	PREFETCHT0 4576(DI)
+	JMP        asked79
+
+sparing79:
+	PREFETCHT1 2336(DI)
+
+asked79:
+	VPBROADCASTD     24(BX), Z6
+	VMOVDQU32        288(DI), Z7
+	VPANDD           Z1, Z7, Z8
+	VPBROADCASTD     (BX), Z9
+	VPMADDUBSW       Z9, Z8, Z8
+	VPADDW           Z8, Z6, Z6
+	VMOVDQU32        352(DI), Z8
+	VPANDD           Z1, Z8, Z9
+	VPBROADCASTD     4(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z9
+	VPADDW           Z9, Z6, Z6
+	VMOVDQU32        416(DI), Z9
+	VPANDD           Z1, Z9, Z10
+	VPBROADCASTD     8(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z10
+	VPADDW           Z10, Z6, Z6
+	VPSRLD           $0x06, Z7, Z7
+	VPANDD           Z2, Z7, Z7
+	VPSRLD           $0x04, Z8, Z8
+	VPTERNLOGD       $0xf8, Z3, Z8, Z7
+	VPSRLD           $0x02, Z9, Z8
+	VPTERNLOGD       $0xf8, Z4, Z8, Z7
+	VPBROADCASTD     12(BX), Z8
+	VPMADDUBSW       Z8, Z7, Z7
+	VPADDW           Z7, Z6, Z6
+	VPBROADCASTD     lanes00010001<>+0(SB), Z7
+	VPMADDWD         Z7, Z6, Z6
+	VPMOVSXBD        32(SI), Z7
+	VCVTDQ2PS        Z7, Z7
+	VMULPS           Z7, Z5, Z7
+	VCVTDQ2PS        Z6, Z6
+	VMULPS           Z7, Z6, Z6
+	VFMADD231PS.BCST 16(BX), Z6, Z0
+	ADDQ             $0x000000a8, BX
+	ADDQ             $0x10, SI
+	ADDQ             $0x000000c0, DI
+	SUBQ             $0x01, R8
+	CMPQ             R8, $0x01
+	JGE              run
+
+run_end:
+	ADDQ $0x00000d20, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ6_Kx2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ6_Kx2(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VPBROADCASTD lanes3f3f3f3f<>+0(SB), Z2
+	VPBROADCASTD lanes03030303<>+0(SB), Z3
+	VPBROADCASTD lanes0c0c0c0c<>+0(SB), Z4
+	VPBROADCASTD lanes30303030<>+0(SB), Z5
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z6
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000010, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing80
+	PREFETCHT0 4384(DI)
+	PREFETCHT0 4448(DI)
+	PREFETCHT0 4512(DI)
+	PREFETCHT0 4576(DI)
+	JMP        asked80
+
+sparing80:
+	PREFETCHT1 2336(DI)
+
+asked80:
+	VPBROADCASTD     24(BX), Z7
+	VPBROADCASTD     52(BX), Z8
+	VMOVDQU32        288(DI), Z9
+	VPANDD           Z2, Z9, Z10
+	VPBROADCASTD     (BX), Z11
+	VPMADDUBSW       Z11, Z10, Z11
+	VPADDW           Z11, Z7, Z7
+	VPBROADCASTD     28(BX), Z11
+	VPMADDUBSW       Z11, Z10, Z10
+	VPADDW           Z10, Z8, Z8
+	VMOVDQU32        352(DI), Z10
+	VPANDD           Z2, Z10, Z11
+	VPBROADCASTD     4(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z7, Z7
+	VPBROADCASTD     32(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z11
+	VPADDW           Z11, Z8, Z8
+	VMOVDQU32        416(DI), Z11
+	VPANDD           Z2, Z11, Z12
+	VPBROADCASTD     8(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z7, Z7
+	VPBROADCASTD     36(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z12
+	VPADDW           Z12, Z8, Z8
+	VPSRLD           $0x06, Z9, Z9
+	VPANDD           Z3, Z9, Z9
+	VPSRLD           $0x04, Z10, Z10
+	VPTERNLOGD       $0xf8, Z4, Z10, Z9
+	VPSRLD           $0x02, Z11, Z10
+	VPTERNLOGD       $0xf8, Z5, Z10, Z9
+	VPBROADCASTD     12(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z10
+	VPADDW           Z10, Z7, Z7
+	VPBROADCASTD     40(BX), Z10
+	VPMADDUBSW       Z10, Z9, Z9
+	VPADDW           Z9, Z8, Z8
+	VPBROADCASTD     lanes00010001<>+0(SB), Z9
+	VPMADDWD         Z9, Z7, Z7
+	VPMADDWD         Z9, Z8, Z8
+	VPMOVSXBD        32(SI), Z9
+	VCVTDQ2PS        Z9, Z9
+	VMULPS           Z9, Z6, Z9
+	VCVTDQ2PS        Z7, Z7
+	VMULPS           Z9, Z7, Z7
+	VFMADD231PS.BCST 16(BX), Z7, Z0
+	VCVTDQ2PS        Z8, Z7
+	VMULPS           Z9, Z7, Z7
+	VFMADD231PS.BCST 44(BX), Z7, Z1
+	ADDQ             $0x000000a8, BX
+	ADDQ             $0x10, SI
+	ADDQ             $0x000000c0, DI
+	SUBQ             $0x01, R8
+	CMPQ             R8, $0x01
+	JGE              run
+
+run_end:
+	ADDQ $0x00000d20, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ6_Kx3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ6_Kx3(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VPBROADCASTD lanes3f3f3f3f<>+0(SB), Z3
+	VPBROADCASTD lanes03030303<>+0(SB), Z4
+	VPBROADCASTD lanes0c0c0c0c<>+0(SB), Z5
+	VPBROADCASTD lanes30303030<>+0(SB), Z6
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z7
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000010, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing81
+	PREFETCHT0 4384(DI)
+	PREFETCHT0 4448(DI)
+	PREFETCHT0 4512(DI)
+	PREFETCHT0 4576(DI)
+	JMP        asked81
+
+sparing81:
+	PREFETCHT1 2336(DI)
+
+asked81:
+	VPBROADCASTD     24(BX), Z8
+	VPBROADCASTD     52(BX), Z9
+	VPBROADCASTD     80(BX), Z10
+	VMOVDQU32        288(DI), Z11
+	VPANDD           Z3, Z11, Z12
+	VPBROADCASTD     (BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z8, Z8
+	VPBROADCASTD     28(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z13
+	VPADDW           Z13, Z9, Z9
+	VPBROADCASTD     56(BX), Z13
+	VPMADDUBSW       Z13, Z12, Z12
+	VPADDW           Z12, Z10, Z10
+	VMOVDQU32        352(DI), Z12
+	VPANDD           Z3, Z12, Z13
+	VPBROADCASTD     4(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z8, Z8
+	VPBROADCASTD     32(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     60(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z13
+	VPADDW           Z13, Z10, Z10
+	VMOVDQU32        416(DI), Z13
+	VPANDD           Z3, Z13, Z14
+	VPBROADCASTD     8(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z8, Z8
+	VPBROADCASTD     36(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z9, Z9
+	VPBROADCASTD     64(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z14
+	VPADDW           Z14, Z10, Z10
+	VPSRLD           $0x06, Z11, Z11
+	VPANDD           Z4, Z11, Z11
+	VPSRLD           $0x04, Z12, Z12
+	VPTERNLOGD       $0xf8, Z5, Z12, Z11
+	VPSRLD           $0x02, Z13, Z12
+	VPTERNLOGD       $0xf8, Z6, Z12, Z11
+	VPBROADCASTD     12(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z8, Z8
+	VPBROADCASTD     40(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z12
+	VPADDW           Z12, Z9, Z9
+	VPBROADCASTD     68(BX), Z12
+	VPMADDUBSW       Z12, Z11, Z11
+	VPADDW           Z11, Z10, Z10
+	VPBROADCASTD     lanes00010001<>+0(SB), Z11
+	VPMADDWD         Z11, Z8, Z8
+	VPMADDWD         Z11, Z9, Z9
+	VPMADDWD         Z11, Z10, Z10
+	VPMOVSXBD        32(SI), Z11
+	VCVTDQ2PS        Z11, Z11
+	VMULPS           Z11, Z7, Z11
+	VCVTDQ2PS        Z8, Z8
+	VMULPS           Z11, Z8, Z8
+	VFMADD231PS.BCST 16(BX), Z8, Z0
+	VCVTDQ2PS        Z9, Z8
+	VMULPS           Z11, Z8, Z8
+	VFMADD231PS.BCST 44(BX), Z8, Z1
+	VCVTDQ2PS        Z10, Z8
+	VMULPS           Z11, Z8, Z8
+	VFMADD231PS.BCST 72(BX), Z8, Z2
+	ADDQ             $0x000000a8, BX
+	ADDQ             $0x10, SI
+	ADDQ             $0x000000c0, DI
+	SUBQ             $0x01, R8
+	CMPQ             R8, $0x01
+	JGE              run
+
+run_end:
+	ADDQ $0x00000d20, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ6_Kx4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ6_Kx4(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VPBROADCASTD lanes3f3f3f3f<>+0(SB), Z4
+	VPBROADCASTD lanes03030303<>+0(SB), Z5
+	VPBROADCASTD lanes0c0c0c0c<>+0(SB), Z6
+	VPBROADCASTD lanes30303030<>+0(SB), Z7
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z8
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000010, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing82
+	PREFETCHT0 4384(DI)
+	PREFETCHT0 4448(DI)
+	PREFETCHT0 4512(DI)
+	PREFETCHT0 4576(DI)
+	JMP        asked82
+
+sparing82:
+	PREFETCHT1 2336(DI)
+
+asked82:
+	VPBROADCASTD     24(BX), Z9
+	VPBROADCASTD     52(BX), Z10
+	VPBROADCASTD     80(BX), Z11
+	VPBROADCASTD     108(BX), Z12
+	VMOVDQU32        288(DI), Z13
+	VPANDD           Z4, Z13, Z14
+	VPBROADCASTD     (BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z9, Z9
+	VPBROADCASTD     28(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z10, Z10
+	VPBROADCASTD     56(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z15
+	VPADDW           Z15, Z11, Z11
+	VPBROADCASTD     84(BX), Z15
+	VPMADDUBSW       Z15, Z14, Z14
+	VPADDW           Z14, Z12, Z12
+	VMOVDQU32        352(DI), Z14
+	VPANDD           Z4, Z14, Z15
+	VPBROADCASTD     4(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z9, Z9
+	VPBROADCASTD     32(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z10, Z10
+	VPBROADCASTD     60(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z11, Z11
+	VPBROADCASTD     88(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z15
+	VPADDW           Z15, Z12, Z12
+	VMOVDQU32        416(DI), Z15
+	VPANDD           Z4, Z15, Z16
+	VPBROADCASTD     8(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z9, Z9
+	VPBROADCASTD     36(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z10, Z10
+	VPBROADCASTD     64(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z11, Z11
+	VPBROADCASTD     92(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z16
+	VPADDW           Z16, Z12, Z12
+	VPSRLD           $0x06, Z13, Z13
+	VPANDD           Z5, Z13, Z13
+	VPSRLD           $0x04, Z14, Z14
+	VPTERNLOGD       $0xf8, Z6, Z14, Z13
+	VPSRLD           $0x02, Z15, Z14
+	VPTERNLOGD       $0xf8, Z7, Z14, Z13
+	VPBROADCASTD     12(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z9, Z9
+	VPBROADCASTD     40(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z10, Z10
+	VPBROADCASTD     68(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z14
+	VPADDW           Z14, Z11, Z11
+	VPBROADCASTD     96(BX), Z14
+	VPMADDUBSW       Z14, Z13, Z13
+	VPADDW           Z13, Z12, Z12
+	VPBROADCASTD     lanes00010001<>+0(SB), Z13
+	VPMADDWD         Z13, Z9, Z9
+	VPMADDWD         Z13, Z10, Z10
+	VPMADDWD         Z13, Z11, Z11
+	VPMADDWD         Z13, Z12, Z12
+	VPMOVSXBD        32(SI), Z13
+	VCVTDQ2PS        Z13, Z13
+	VMULPS           Z13, Z8, Z13
+	VCVTDQ2PS        Z9, Z9
+	VMULPS           Z13, Z9, Z9
+	VFMADD231PS.BCST 16(BX), Z9, Z0
+	VCVTDQ2PS        Z10, Z9
+	VMULPS           Z13, Z9, Z9
+	VFMADD231PS.BCST 44(BX), Z9, Z1
+	VCVTDQ2PS        Z11, Z9
+	VMULPS           Z13, Z9, Z9
+	VFMADD231PS.BCST 72(BX), Z9, Z2
+	VCVTDQ2PS        Z12, Z9
+	VMULPS           Z13, Z9, Z9
+	VFMADD231PS.BCST 100(BX), Z9, Z3
+	ADDQ             $0x000000a8, BX
+	ADDQ             $0x10, SI
+	ADDQ             $0x000000c0, DI
+	SUBQ             $0x01, R8
+	CMPQ             R8, $0x01
+	JGE              run
+
+run_end:
+	ADDQ $0x00000d20, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ6_Kx5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ6_Kx5(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VPBROADCASTD lanes3f3f3f3f<>+0(SB), Z5
+	VPBROADCASTD lanes03030303<>+0(SB), Z6
+	VPBROADCASTD lanes0c0c0c0c<>+0(SB), Z7
+	VPBROADCASTD lanes30303030<>+0(SB), Z8
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z9
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000010, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing83
+	PREFETCHT0 4384(DI)
+	PREFETCHT0 4448(DI)
+	PREFETCHT0 4512(DI)
+	PREFETCHT0 4576(DI)
+	JMP        asked83
+
+sparing83:
+	PREFETCHT1 2336(DI)
+
+asked83:
+	VPBROADCASTD     24(BX), Z10
+	VPBROADCASTD     52(BX), Z11
+	VPBROADCASTD     80(BX), Z12
+	VPBROADCASTD     108(BX), Z13
+	VPBROADCASTD     136(BX), Z14
+	VMOVDQU32        288(DI), Z15
+	VPANDD           Z5, Z15, Z16
+	VPBROADCASTD     (BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z10, Z10
+	VPBROADCASTD     28(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z11, Z11
+	VPBROADCASTD     56(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z12, Z12
+	VPBROADCASTD     84(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z17
+	VPADDW           Z17, Z13, Z13
+	VPBROADCASTD     112(BX), Z17
+	VPMADDUBSW       Z17, Z16, Z16
+	VPADDW           Z16, Z14, Z14
+	VMOVDQU32        352(DI), Z16
+	VPANDD           Z5, Z16, Z17
+	VPBROADCASTD     4(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z10, Z10
+	VPBROADCASTD     32(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     60(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z12, Z12
+	VPBROADCASTD     88(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     116(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z17
+	VPADDW           Z17, Z14, Z14
+	VMOVDQU32        416(DI), Z17
+	VPANDD           Z5, Z17, Z18
+	VPBROADCASTD     8(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z10, Z10
+	VPBROADCASTD     36(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z11, Z11
+	VPBROADCASTD     64(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z12, Z12
+	VPBROADCASTD     92(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z13, Z13
+	VPBROADCASTD     120(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z18
+	VPADDW           Z18, Z14, Z14
+	VPSRLD           $0x06, Z15, Z15
+	VPANDD           Z6, Z15, Z15
+	VPSRLD           $0x04, Z16, Z16
+	VPTERNLOGD       $0xf8, Z7, Z16, Z15
+	VPSRLD           $0x02, Z17, Z16
+	VPTERNLOGD       $0xf8, Z8, Z16, Z15
+	VPBROADCASTD     12(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z10, Z10
+	VPBROADCASTD     40(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z11, Z11
+	VPBROADCASTD     68(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z12, Z12
+	VPBROADCASTD     96(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z16
+	VPADDW           Z16, Z13, Z13
+	VPBROADCASTD     124(BX), Z16
+	VPMADDUBSW       Z16, Z15, Z15
+	VPADDW           Z15, Z14, Z14
+	VPBROADCASTD     lanes00010001<>+0(SB), Z15
+	VPMADDWD         Z15, Z10, Z10
+	VPMADDWD         Z15, Z11, Z11
+	VPMADDWD         Z15, Z12, Z12
+	VPMADDWD         Z15, Z13, Z13
+	VPMADDWD         Z15, Z14, Z14
+	VPMOVSXBD        32(SI), Z15
+	VCVTDQ2PS        Z15, Z15
+	VMULPS           Z15, Z9, Z15
+	VCVTDQ2PS        Z10, Z10
+	VMULPS           Z15, Z10, Z10
+	VFMADD231PS.BCST 16(BX), Z10, Z0
+	VCVTDQ2PS        Z11, Z10
+	VMULPS           Z15, Z10, Z10
+	VFMADD231PS.BCST 44(BX), Z10, Z1
+	VCVTDQ2PS        Z12, Z10
+	VMULPS           Z15, Z10, Z10
+	VFMADD231PS.BCST 72(BX), Z10, Z2
+	VCVTDQ2PS        Z13, Z10
+	VMULPS           Z15, Z10, Z10
+	VFMADD231PS.BCST 100(BX), Z10, Z3
+	VCVTDQ2PS        Z14, Z10
+	VMULPS           Z15, Z10, Z10
+	VFMADD231PS.BCST 128(BX), Z10, Z4
+	ADDQ             $0x000000a8, BX
+	ADDQ             $0x10, SI
+	ADDQ             $0x000000c0, DI
+	SUBQ             $0x01, R8
+	CMPQ             R8, $0x01
+	JGE              run
+
+run_end:
+	ADDQ $0x00000d20, CX
+	SUBQ $0x01, R9
+	CMPQ R9, $0x01
+	JGE  block
+
+block_end:
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 256(AX)
+	VMOVUPS Z2, 512(AX)
+	VMOVUPS Z3, 768(AX)
+	VMOVUPS Z4, 1024(AX)
+	ADDQ    $0x40, AX
+	SUBQ    $0x01, DX
+	CMPQ    DX, $0x01
+	JGE     panel
+
+panel_end:
+	VZEROUPPER
+	RET
+
+// func direct512BasicQ6_Kx6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·direct512BasicQ6_Kx6(SB), NOSPLIT, $0-40
+	MOVQ c+0(FP), AX
+	MOVQ packed+16(FP), CX
+	MOVQ $0x00000004, DX
+	CMPQ DX, $0x01
+	JL   panel_end
+
+panel:
+	MOVQ         records+8(FP), BX
+	VBROADCASTSS lanes00000000<>+0(SB), Z0
+	VBROADCASTSS lanes00000000<>+0(SB), Z1
+	VBROADCASTSS lanes00000000<>+0(SB), Z2
+	VBROADCASTSS lanes00000000<>+0(SB), Z3
+	VBROADCASTSS lanes00000000<>+0(SB), Z4
+	VBROADCASTSS lanes00000000<>+0(SB), Z5
+	VPBROADCASTD lanes3f3f3f3f<>+0(SB), Z6
+	VPBROADCASTD lanes03030303<>+0(SB), Z7
+	VPBROADCASTD lanes0c0c0c0c<>+0(SB), Z8
+	VPBROADCASTD lanes30303030<>+0(SB), Z9
+	MOVQ         blocks+32(FP), R9
+	CMPQ         R9, $0x01
+	JL           block_end
+
+block:
+	MOVQ      (CX), SI
+	MOVQ      64(CX), SI
+	MOVQ      128(CX), SI
+	MOVQ      192(CX), SI
+	MOVQ      256(CX), SI
+	VCVTPH2PS (CX), Z10
+	MOVQ      CX, SI
+	MOVQ      CX, DI
+	MOVQ      $0x00000010, R8
+	CMPQ      R8, $0x01
+	JL        run_end
+
+run:
+	CMPB       ·prefetchesEveryLine+0(SB), $0x00
+	JEQ        sparing84
+	PREFETCHT0 4384(DI)
+	PREFETCHT0 4448(DI)
+	PREFETCHT0 4512(DI)
+	PREFETCHT0 4576(DI)
+	JMP        asked84
+
+sparing84:
+	PREFETCHT1 2336(DI)
+
+asked84:
+	VPBROADCASTD     24(BX), Z11
+	VPBROADCASTD     52(BX), Z12
+	VPBROADCASTD     80(BX), Z13
+	VPBROADCASTD     108(BX), Z14
+	VPBROADCASTD     136(BX), Z15
+	VPBROADCASTD     164(BX), Z16
+	VMOVDQU32        288(DI), Z17
+	VPANDD           Z6, Z17, Z18
+	VPBROADCASTD     (BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z11, Z11
+	VPBROADCASTD     28(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z12, Z12
+	VPBROADCASTD     56(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z13, Z13
+	VPBROADCASTD     84(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z14, Z14
+	VPBROADCASTD     112(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z19
+	VPADDW           Z19, Z15, Z15
+	VPBROADCASTD     140(BX), Z19
+	VPMADDUBSW       Z19, Z18, Z18
+	VPADDW           Z18, Z16, Z16
+	VMOVDQU32        352(DI), Z18
+	VPANDD           Z6, Z18, Z19
+	VPBROADCASTD     4(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z11, Z11
+	VPBROADCASTD     32(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z12, Z12
+	VPBROADCASTD     60(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z13, Z13
+	VPBROADCASTD     88(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z14, Z14
+	VPBROADCASTD     116(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z20
+	VPADDW           Z20, Z15, Z15
+	VPBROADCASTD     144(BX), Z20
+	VPMADDUBSW       Z20, Z19, Z19
+	VPADDW           Z19, Z16, Z16
+	VMOVDQU32        416(DI), Z19
+	VPANDD           Z6, Z19, Z20
+	VPBROADCASTD     8(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z11, Z11
+	VPBROADCASTD     36(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z12, Z12
+	VPBROADCASTD     64(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z13, Z13
+	VPBROADCASTD     92(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z14, Z14
+	VPBROADCASTD     120(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z21
+	VPADDW           Z21, Z15, Z15
+	VPBROADCASTD     148(BX), Z21
+	VPMADDUBSW       Z21, Z20, Z20
+	VPADDW           Z20, Z16, Z16
+	VPSRLD           $0x06, Z17, Z17
+	VPANDD           Z7, Z17, Z17
+	VPSRLD           $0x04, Z18, Z18
+	VPTERNLOGD       $0xf8, Z8, Z18, Z17
+	VPSRLD           $0x02, Z19, Z18
+	VPTERNLOGD       $0xf8, Z9, Z18, Z17
+	VPBROADCASTD     12(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z11, Z11
+	VPBROADCASTD     40(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z12, Z12
+	VPBROADCASTD     68(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z13, Z13
+	VPBROADCASTD     96(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z14, Z14
+	VPBROADCASTD     124(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z18
+	VPADDW           Z18, Z15, Z15
+	VPBROADCASTD     152(BX), Z18
+	VPMADDUBSW       Z18, Z17, Z17
+	VPADDW           Z17, Z16, Z16
+	VPBROADCASTD     lanes00010001<>+0(SB), Z17
+	VPMADDWD         Z17, Z11, Z11
+	VPMADDWD         Z17, Z12, Z12
+	VPMADDWD         Z17, Z13, Z13
+	VPMADDWD         Z17, Z14, Z14
+	VPMADDWD         Z17, Z15, Z15
+	VPMADDWD         Z17, Z16, Z16
 	VPMOVSXBD        32(SI), Z17
 	VCVTDQ2PS        Z17, Z17
 	VMULPS           Z17, Z10, Z17
@@ -17724,16 +34629,6 @@ stored3:
 	VZEROUPPER
 	RET
 
-DATA lanes00ff00ff<>+0(SB)/4, $0x00ff00ff
-DATA lanes00ff00ff<>+4(SB)/4, $0x00ff00ff
-DATA lanes00ff00ff<>+8(SB)/4, $0x00ff00ff
-DATA lanes00ff00ff<>+12(SB)/4, $0x00ff00ff
-DATA lanes00ff00ff<>+16(SB)/4, $0x00ff00ff
-DATA lanes00ff00ff<>+20(SB)/4, $0x00ff00ff
-DATA lanes00ff00ff<>+24(SB)/4, $0x00ff00ff
-DATA lanes00ff00ff<>+28(SB)/4, $0x00ff00ff
-GLOBL lanes00ff00ff<>(SB), RODATA|NOPTR, $32
-
 DATA lanes7f7f7f7f<>+0(SB)/4, $0x7f7f7f7f
 DATA lanes7f7f7f7f<>+4(SB)/4, $0x7f7f7f7f
 DATA lanes7f7f7f7f<>+8(SB)/4, $0x7f7f7f7f
@@ -17761,7 +34656,7 @@ TEXT ·expandAVX512(SB), NOSPLIT, $0-40
 
 step:
 	CMPB       ·prefetchesEveryLine+0(SB), $0x00
-	JEQ        sparing43
+	JEQ        sparing85
 	PREFETCHT0 4096(AX)
 	PREFETCHT0 4160(AX)
 	PREFETCHT0 4224(AX)
@@ -17775,7 +34670,7 @@ step:
 	PREFETCHT0 4736(AX)
 	PREFETCHT0 4800(AX)
 
-sparing43:
+sparing85:
 	VMOVDQU32 128(AX), Z29
 	CMPL      DI, (CX)
 	JEQ       escaped0
@@ -17914,7 +34809,7 @@ TEXT ·directPairsx1(SB), NOSPLIT, $0-64
 
 step:
 	CMPB       ·prefetchesEveryLine+0(SB), $0x00
-	JEQ        sparing44
+	JEQ        sparing86
 	PREFETCHT0 4096(CX)
 	PREFETCHT0 4160(CX)
 	PREFETCHT0 4224(CX)
@@ -17928,7 +34823,7 @@ step:
 	PREFETCHT0 4736(CX)
 	PREFETCHT0 4800(CX)
 
-sparing44:
+sparing86:
 	VMOVDQU32 128(CX), Z29
 	CMPL      BX, (DX)
 	JEQ       escaped0
@@ -18105,7 +35000,7 @@ TEXT ·directPairsx2(SB), NOSPLIT, $0-64
 
 step:
 	CMPB       ·prefetchesEveryLine+0(SB), $0x00
-	JEQ        sparing45
+	JEQ        sparing87
 	PREFETCHT0 4096(DX)
 	PREFETCHT0 4160(DX)
 	PREFETCHT0 4224(DX)
@@ -18119,7 +35014,7 @@ step:
 	PREFETCHT0 4736(DX)
 	PREFETCHT0 4800(DX)
 
-sparing45:
+sparing87:
 	VMOVDQU32 128(DX), Z29
 	CMPL      SI, (BX)
 	JEQ       escaped0
@@ -18353,7 +35248,7 @@ TEXT ·directPairsx3(SB), NOSPLIT, $0-64
 
 step:
 	CMPB       ·prefetchesEveryLine+0(SB), $0x00
-	JEQ        sparing46
+	JEQ        sparing88
 	PREFETCHT0 4096(DX)
 	PREFETCHT0 4160(DX)
 	PREFETCHT0 4224(DX)
@@ -18367,7 +35262,7 @@ step:
 	PREFETCHT0 4736(DX)
 	PREFETCHT0 4800(DX)
 
-sparing46:
+sparing88:
 	VMOVDQU32 128(DX), Z29
 	CMPL      SI, (BX)
 	JEQ       escaped0
@@ -18660,7 +35555,7 @@ TEXT ·directPairsx4(SB), NOSPLIT, $0-64
 
 step:
 	CMPB       ·prefetchesEveryLine+0(SB), $0x00
-	JEQ        sparing47
+	JEQ        sparing89
 	PREFETCHT0 4096(BX)
 	PREFETCHT0 4160(BX)
 	PREFETCHT0 4224(BX)
@@ -18674,7 +35569,7 @@ step:
 	PREFETCHT0 4736(BX)
 	PREFETCHT0 4800(BX)
 
-sparing47:
+sparing89:
 	VMOVDQU32 128(BX), Z29
 	CMPL      DI, (SI)
 	JEQ       escaped0
@@ -19025,7 +35920,7 @@ TEXT ·directPairsx5(SB), NOSPLIT, $0-64
 
 step:
 	CMPB       ·prefetchesEveryLine+0(SB), $0x00
-	JEQ        sparing48
+	JEQ        sparing90
 	PREFETCHT0 4096(BX)
 	PREFETCHT0 4160(BX)
 	PREFETCHT0 4224(BX)
@@ -19039,7 +35934,7 @@ step:
 	PREFETCHT0 4736(BX)
 	PREFETCHT0 4800(BX)
 
-sparing48:
+sparing90:
 	VMOVDQU32 128(BX), Z29
 	CMPL      DI, (SI)
 	JEQ       escaped0
@@ -19447,7 +36342,7 @@ TEXT ·directPairsx6(SB), NOSPLIT, $0-64
 
 step:
 	CMPB       ·prefetchesEveryLine+0(SB), $0x00
-	JEQ        sparing49
+	JEQ        sparing91
 	PREFETCHT0 4096(BX)
 	PREFETCHT0 4160(BX)
 	PREFETCHT0 4224(BX)
@@ -19461,7 +36356,7 @@ step:
 	PREFETCHT0 4736(BX)
 	PREFETCHT0 4800(BX)
 
-sparing49:
+sparing91:
 	VMOVDQU32 128(BX), Z29
 	CMPL      DI, (SI)
 	JEQ       escaped0

@@ -93,6 +93,9 @@ func weigh512x5x1(c *float32, cStride int, a *float32, aStride int, pages **byte
 func weigh512x6x1(c *float32, cStride int, a *float32, aStride int, pages **byte, ahead int, offset int, keys int)
 
 //go:noescape
+func quantise512Q8_0(records *byte, x *float32, runs int)
+
+//go:noescape
 func wide512Run32x1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
 
 //go:noescape
@@ -109,9 +112,6 @@ func wide512Run32x5(c *float32, records *byte, wide *byte, runs int, next *byte,
 
 //go:noescape
 func wide512Run32x6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
-
-//go:noescape
-func quantise512Q8_0(records *byte, x *float32, runs int)
 
 //go:noescape
 func widen512Q8_0(wide *byte, packed *byte, blocks int)
@@ -183,6 +183,9 @@ func direct512Q5_0x5(c *float32, records *byte, packed *byte, panelStride int, b
 func direct512Q5_0x6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
 
 //go:noescape
+func quantise512Q4_K(records *byte, x *float32, runs int)
+
+//go:noescape
 func wide512Mins32x1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
 
 //go:noescape
@@ -199,9 +202,6 @@ func wide512Mins32x5(c *float32, records *byte, wide *byte, runs int, next *byte
 
 //go:noescape
 func wide512Mins32x6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
-
-//go:noescape
-func quantise512Q4_K(records *byte, x *float32, runs int)
 
 //go:noescape
 func widen512Q4_K(wide *byte, packed *byte, blocks int)
@@ -249,6 +249,9 @@ func direct512Q5_Kx5(c *float32, records *byte, packed *byte, panelStride int, b
 func direct512Q5_Kx6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
 
 //go:noescape
+func quantise512Q6_K(records *byte, x *float32, runs int)
+
+//go:noescape
 func wide512Run16x1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
 
 //go:noescape
@@ -265,9 +268,6 @@ func wide512Run16x5(c *float32, records *byte, wide *byte, runs int, next *byte,
 
 //go:noescape
 func wide512Run16x6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
-
-//go:noescape
-func quantise512Q6_K(records *byte, x *float32, runs int)
 
 //go:noescape
 func widen512Q6_K(wide *byte, packed *byte, blocks int)
@@ -289,6 +289,240 @@ func direct512Q6_Kx5(c *float32, records *byte, packed *byte, panelStride int, b
 
 //go:noescape
 func direct512Q6_Kx6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func wide512BasicQ8_0x1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ8_0x2(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ8_0x3(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ8_0x4(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ8_0x5(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ8_0x6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func widen512BasicQ8_0(wide *byte, packed *byte, blocks int)
+
+//go:noescape
+func direct512BasicQ8_0x1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ8_0x2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ8_0x3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ8_0x4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ8_0x5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ8_0x6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func wide512BasicQ4_0x1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ4_0x2(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ4_0x3(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ4_0x4(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ4_0x5(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ4_0x6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func widen512BasicQ4_0(wide *byte, packed *byte, blocks int)
+
+//go:noescape
+func direct512BasicQ4_0x1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ4_0x2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ4_0x3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ4_0x4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ4_0x5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ4_0x6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func wide512BasicQ5_0x1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ5_0x2(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ5_0x3(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ5_0x4(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ5_0x5(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ5_0x6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func widen512BasicQ5_0(wide *byte, packed *byte, blocks int)
+
+//go:noescape
+func direct512BasicQ5_0x1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ5_0x2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ5_0x3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ5_0x4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ5_0x5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ5_0x6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func wide512BasicQ4_Kx1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ4_Kx2(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ4_Kx3(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ4_Kx4(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ4_Kx5(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ4_Kx6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func widen512BasicQ4_K(wide *byte, packed *byte, blocks int)
+
+//go:noescape
+func direct512BasicQ4_Kx1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ4_Kx2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ4_Kx3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ4_Kx4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ4_Kx5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ4_Kx6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func wide512BasicQ5_Kx1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ5_Kx2(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ5_Kx3(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ5_Kx4(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ5_Kx5(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ5_Kx6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func widen512BasicQ5_K(wide *byte, packed *byte, blocks int)
+
+//go:noescape
+func direct512BasicQ5_Kx1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ5_Kx2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ5_Kx3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ5_Kx4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ5_Kx5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ5_Kx6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func wide512BasicQ6_Kx1(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ6_Kx2(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ6_Kx3(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ6_Kx4(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ6_Kx5(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func wide512BasicQ6_Kx6(c *float32, records *byte, wide *byte, runs int, next *byte, nextStep int)
+
+//go:noescape
+func widen512BasicQ6_K(wide *byte, packed *byte, blocks int)
+
+//go:noescape
+func direct512BasicQ6_Kx1(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ6_Kx2(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ6_Kx3(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ6_Kx4(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ6_Kx5(c *float32, records *byte, packed *byte, panelStride int, blocks int)
+
+//go:noescape
+func direct512BasicQ6_Kx6(c *float32, records *byte, packed *byte, panelStride int, blocks int)
 
 //go:noescape
 func product512Pairsx1(c *float32, cStride int, a *float32, aStride int, panels *[4]*byte, depth int, next *[4]*byte, nextStep int)

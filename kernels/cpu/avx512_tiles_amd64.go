@@ -44,3 +44,46 @@ var avx512Tiles = tiles{
 	weigh:       [...]weighFunc{nil, weigh512x1x4, weigh512x2x4, weigh512x3x4, weigh512x4x4, weigh512x5x4, weigh512x6x4},
 	weighNarrow: [...]weighFunc{nil, weigh512x1x1, weigh512x2x1, weigh512x3x1, weigh512x4x1, weigh512x5x1, weigh512x6x1},
 }
+
+var avx512BasicTiles = tiles{
+	tilePanels: [...]int{0, 4, 4, 4, 4, 4, 4},
+	integer: [...]integerKernels{
+		3: { // Q8_0
+			recordBytes: 76, wideBytes: 2176, widePanels: 2, quantise: quantiseQ8_0, widen: widen512BasicQ8_0,
+			direct: []directFunc{nil, direct512BasicQ8_0x1, direct512BasicQ8_0x2, direct512BasicQ8_0x3, direct512BasicQ8_0x4, direct512BasicQ8_0x5, direct512BasicQ8_0x6},
+			wide:   [...]wideFunc{nil, wide512BasicQ8_0x1, wide512BasicQ8_0x2, wide512BasicQ8_0x3, wide512BasicQ8_0x4, wide512BasicQ8_0x5, wide512BasicQ8_0x6},
+		},
+		4: { // Q4_0
+			recordBytes: 44, wideBytes: 1152, widePanels: 2, quantise: quantiseQ4_0, widen: widen512BasicQ4_0,
+			direct: []directFunc{nil, direct512BasicQ4_0x1, direct512BasicQ4_0x2, direct512BasicQ4_0x3, direct512BasicQ4_0x4, direct512BasicQ4_0x5, direct512BasicQ4_0x6},
+			wide:   [...]wideFunc{nil, wide512BasicQ4_0x1, wide512BasicQ4_0x2, wide512BasicQ4_0x3, wide512BasicQ4_0x4, wide512BasicQ4_0x5, wide512BasicQ4_0x6},
+		},
+		5: { // Q5_0
+			recordBytes: 44, wideBytes: 1152, widePanels: 2, quantise: quantiseQ5_0, widen: widen512BasicQ5_0,
+			direct: []directFunc{nil, direct512BasicQ5_0x1, direct512BasicQ5_0x2, direct512BasicQ5_0x3, direct512BasicQ5_0x4, direct512BasicQ5_0x5, direct512BasicQ5_0x6},
+			wide:   [...]wideFunc{nil, wide512BasicQ5_0x1, wide512BasicQ5_0x2, wide512BasicQ5_0x3, wide512BasicQ5_0x4, wide512BasicQ5_0x5, wide512BasicQ5_0x6},
+		},
+		6: { // Q4_K
+			recordBytes: 44, wideBytes: 1280, widePanels: 2, quantise: quantiseQ4_K, widen: widen512BasicQ4_K,
+			direct: []directFunc{nil, direct512BasicQ4_Kx1, direct512BasicQ4_Kx2, direct512BasicQ4_Kx3, direct512BasicQ4_Kx4, direct512BasicQ4_Kx5, direct512BasicQ4_Kx6},
+			wide:   [...]wideFunc{nil, wide512BasicQ4_Kx1, wide512BasicQ4_Kx2, wide512BasicQ4_Kx3, wide512BasicQ4_Kx4, wide512BasicQ4_Kx5, wide512BasicQ4_Kx6},
+		},
+		7: { // Q5_K
+			recordBytes: 44, wideBytes: 1280, widePanels: 2, quantise: quantiseQ5_K, widen: widen512BasicQ5_K,
+			direct: []directFunc{nil, direct512BasicQ5_Kx1, direct512BasicQ5_Kx2, direct512BasicQ5_Kx3, direct512BasicQ5_Kx4, direct512BasicQ5_Kx5, direct512BasicQ5_Kx6},
+			wide:   [...]wideFunc{nil, wide512BasicQ5_Kx1, wide512BasicQ5_Kx2, wide512BasicQ5_Kx3, wide512BasicQ5_Kx4, wide512BasicQ5_Kx5, wide512BasicQ5_Kx6},
+		},
+		8: { // Q6_K
+			recordBytes: 28, wideBytes: 640, widePanels: 2, quantise: quantiseQ6_K, widen: widen512BasicQ6_K,
+			direct: []directFunc{nil, direct512BasicQ6_Kx1, direct512BasicQ6_Kx2, direct512BasicQ6_Kx3, direct512BasicQ6_Kx4, direct512BasicQ6_Kx5, direct512BasicQ6_Kx6},
+			wide:   [...]wideFunc{nil, wide512BasicQ6_Kx1, wide512BasicQ6_Kx2, wide512BasicQ6_Kx3, wide512BasicQ6_Kx4, wide512BasicQ6_Kx5, wide512BasicQ6_Kx6},
+		},
+	},
+	product: [...][tileRows + 1]productFunc{
+		{nil, product512BF16x1, product512BF16x2, product512BF16x3, product512BF16x4, product512BF16x5, product512BF16x6},
+		{nil, product512F16x1, product512F16x2, product512F16x3, product512F16x4, product512F16x5, product512F16x6},
+		{nil, product512F32x1, product512F32x2, product512F32x3, product512F32x4, product512F32x5, product512F32x6},
+	},
+	weigh:       [...]weighFunc{nil, weigh512x1x4, weigh512x2x4, weigh512x3x4, weigh512x4x4, weigh512x5x4, weigh512x6x4},
+	weighNarrow: [...]weighFunc{nil, weigh512x1x1, weigh512x2x1, weigh512x3x1, weigh512x4x1, weigh512x5x1, weigh512x6x1},
+}

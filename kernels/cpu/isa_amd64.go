@@ -5,11 +5,13 @@ import "golang.org/x/sys/cpu"
 func assemblyChoices() []choice {
 	// Every processor that has these has F16C too.
 	hasAVX2 := cpu.X86.HasAVX2 && cpu.X86.HasFMA
-	hasAVX512 := hasAVX2 && cpu.X86.HasAVX512F && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512VL && cpu.X86.HasAVX512VNNI
+	hasAVX512 := hasAVX2 && cpu.X86.HasAVX512F && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512VL
+	hasVNNI := hasAVX512 && cpu.X86.HasAVX512VNNI
 	return []choice{
 		// VDPBF16PS is known to beat two FMAs only on AMD's cores, and AMX marks Intel's.
-		{name: avx512BF16.name, isa: &avx512BF16, present: hasAVX512 && cpu.X86.HasAVX512BF16, optIn: cpu.X86.HasAMXTile},
-		{name: avx512.name, isa: &avx512, present: hasAVX512},
+		{name: avx512BF16.name, isa: &avx512BF16, present: hasVNNI && cpu.X86.HasAVX512BF16, optIn: cpu.X86.HasAMXTile},
+		{name: avx512.name, isa: &avx512, present: hasVNNI},
+		{name: avx512Basic.name, isa: &avx512Basic, present: hasAVX512},
 		{name: avx2.name, isa: &avx2, present: hasAVX2},
 	}
 }
@@ -43,6 +45,12 @@ var avx512 = func() isa {
 	wider.streamAhead, wider.oneStream = 1024, true
 	wider.maximum, wider.expSum, wider.gate = maximumAVX512, expSumAVX512, gateAVX512
 	return wider
+}()
+
+var avx512Basic = func() isa {
+	basic := avx512
+	basic.name, basic.tiles = "avx512-basic", avx512BasicTiles
+	return basic
 }()
 
 var avx512BF16 = func() isa {

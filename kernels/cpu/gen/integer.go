@@ -205,13 +205,17 @@ func broadcastFrom(at Mem) reg.VecVirtual {
 	return v
 }
 
+func (s *scheme) instructions() (multiply, add func(...Op)) {
+	if s.words {
+		return VPMADDWD, VPADDD
+	}
+	return VPMADDUBSW, VPADDW
+}
+
 // accumulate adds one run of one panel to the sums of each row.
 func (s *scheme) accumulate(weights run, records Mem, sums []Mem) {
 	record := func(row, offset int) Mem { return records.Offset(row*s.recordBytes + offset) }
-	multiply, add := VPMADDUBSW, VPADDW
-	if s.words {
-		multiply, add = VPMADDWD, VPADDD
-	}
+	multiply, add := s.instructions()
 	dots := make([]halves, len(sums))
 	for step := range s.steps {
 		levels := halves{weights.levels(step, 0), weights.levels(step, 1)}

@@ -18,35 +18,52 @@ import (
 // 8-bit inputs. Its 32-bit sums start from minus the levels' zero times the inputs'
 // total. The rest of the arithmetic is AVX2's. A wide tile covers two panels, so
 // that twelve chains hide the latency and the float sums stay in registers too.
+//
+// Without VNNI, the records and all the arithmetic are AVX2's, in vectors twice as wide.
 const (
 	widePanels512   = 2
 	sparingAhead512 = 2048
 )
 
-// vnni is how AVX-512 multiplies by one quantised type. Its records and wide runs
+// scheme512 is how AVX-512 multiplies by one quantised type. Its records and wide runs
 // have a scheme's parts; the wide runs of two panels alternate.
-type vnni struct{ *scheme }
+type scheme512 struct {
+	*scheme
+	vnni  bool
+	shape string // shared by the types that can share wide tiles
+}
 
-func newVNNI(t kernels.DType) vnni {
+func newBasic(t kernels.DType) scheme512 {
+	s := newScheme(t)
+	s.name = "Basic" + s.name
+	return scheme512{scheme: s, shape: s.name}
+}
+
+func newVNNI(t kernels.DType) scheme512 {
 	s := &scheme{Layout: panel.Of(t), name: t.String(), wideSteps: lineBytes}
+	s.centre = s.Zero
 	s.scale, s.total, s.start, s.recordBytes = s.Run, s.Run+4, s.Run+8, s.Run+12
 	if s.steps = s.Run / panel.LineInputs; s.Mins {
 		s.wideSteps += lineBytes
 	}
 	s.wideBytes = s.wideSteps + s.steps*lineBytes
-	return vnni{s}
+	return scheme512{scheme: s, vnni: true, shape: s.Shape()}
 }
 
-func integerProducts512(t *table.Tiles) {
+func integerProducts512(t *table.Tiles, schemeOf func(kernels.DType) scheme512) {
 	wide := map[string][]string{}
 	for dtype := kernels.Q8_0; dtype < kernels.DTypes; dtype++ {
-		s := newVNNI(dtype)
-		if wide[s.Shape()] == nil {
-			wide[s.Shape()] = table.ByHeight(maxRows, s.wide)
+		s := schemeOf(dtype)
+		quantise := "quantise" + dtype.String()
+		if s.vnni {
+			quantise = s.quantise()
+		}
+		if wide[s.shape] == nil {
+			wide[s.shape] = table.ByHeight(maxRows, s.wide)
 		}
 		t.Integer[dtype] = table.Integer{
 			RecordBytes: s.recordBytes, WideBytes: widePanels512 * s.wideBytes, WidePanels: widePanels512,
-			Quantise: s.quantise(), Widen: s.widen(), Direct: table.ByHeight(maxRows, s.direct), Wide: wide[s.Shape()],
+			Quantise: quantise, Widen: s.widen(), Direct: table.ByHeight(maxRows, s.direct), Wide: wide[s.shape],
 		}
 	}
 }
@@ -70,17 +87,21 @@ func (w wideRun512) offsets() reg.VecVirtual { return fresh(VMOVUPS, w.at.Offset
 type packedRun512 struct {
 	packedRun
 	masks           map[uint8]reg.VecVirtual
+	lowBytes        reg.VecVirtual
 	scale, minScale reg.VecVirtual // the block's
 	loaded          map[int]reg.VecVirtual
 }
 
 // eachPackedRun512 emits body for each run of the argument blocks, from block on.
-func (s vnni) eachPackedRun512(block reg.Register, body func(*packedRun512)) {
+func (s scheme512) eachPackedRun512(block reg.Register, body func(*packedRun512)) {
 	p := &packedRun512{masks: map[uint8]reg.VecVirtual{}, loaded: map[int]reg.VecVirtual{}}
 	for _, f := range slices.Concat(s.Fields...) {
 		if f.Bits < 8 && p.masks[f.Mask()] == nil {
 			p.masks[f.Mask()] = fresh(VPBROADCASTD, constant(uint32(f.Mask())*0x01010101))
 		}
+	}
+	if s.words {
+		p.lowBytes = fresh(VPBROADCASTD, constant(0x00ff00ff))
 	}
 	s.eachPackedRun(block, func() {
 		// The processor loses track of a stream whose lines are first read out of order.
@@ -96,13 +117,23 @@ func (s vnni) eachPackedRun512(block reg.Register, body func(*packedRun512)) {
 	})
 }
 
+func (p *packedRun512) line(i int) reg.VecVirtual {
+	if p.loaded[i] == nil {
+		p.loaded[i] = fresh(VMOVDQU32, p.lines.Offset(p.Levels+i*panel.LineBytes))
+	}
+	return p.loaded[i]
+}
+
 func (p *packedRun512) levels(step int) (v reg.VecVirtual) {
 	const orMasked = 0xf8 // the truth table of a | b&c
+	switch { // words are a line's inputs 0 and 2, and then 1 and 3
+	case p.words && step%2 == 0:
+		return fresh(VPANDD, p.lowBytes, p.line(step/2))
+	case p.words:
+		return fresh(VPSRLW, U8(8), p.line(step/2))
+	}
 	for i, f := range p.Fields[step] {
-		if p.loaded[f.Line] == nil {
-			p.loaded[f.Line] = fresh(VMOVDQU32, p.lines.Offset(p.Levels+f.Line*panel.LineBytes))
-		}
-		bits := p.loaded[f.Line]
+		bits := p.line(f.Line)
 		if f.From > f.To {
 			bits = fresh(VPSRLD, U8(f.From-f.To), bits)
 		}
@@ -123,17 +154,40 @@ func (p *packedRun512) times(factors reg.VecVirtual, inRun int) reg.VecVirtual {
 	return fresh(VMULPS, fresh(VCVTDQ2PS, fresh(VPMOVSXBD, p.factors.Offset(inRun))), factors)
 }
 
-func (p *packedRun512) scales() reg.VecVirtual  { return p.times(p.scale, p.RunScales) }
-func (p *packedRun512) offsets() reg.VecVirtual { return p.times(p.minScale, p.RunMins) }
+func (p *packedRun512) scales() reg.VecVirtual { return p.times(p.scale, p.RunScales) }
+
+func (p *packedRun512) offsets() reg.VecVirtual {
+	v := p.times(p.minScale, p.RunMins)
+	if p.centre != p.Zero {
+		VFNMADD231PS_BCST(number(float32(p.centre-p.Zero)), p.scales(), v)
+	}
+	return v
+}
+
+// dot returns the integer sums after one more step. Sums that are nil are zero.
+func (s scheme512) dot(sums, inputs, levels reg.VecVirtual) reg.VecVirtual {
+	if s.vnni {
+		VPDPBUSD(inputs, levels, sums)
+		return sums
+	}
+	multiply, add := s.instructions()
+	products := fresh(multiply, inputs, levels)
+	if sums == nil {
+		return products
+	}
+	add(products, sums, sums)
+	return sums
+}
 
 // terms emits one run of some panels, and gives sum each row's term for each, which
 // has yet to be multiplied by the inputs' scale.
-func (s vnni) terms(panels []run512, records Mem, rows int, sum func(row, panel int, term reg.VecVirtual, scale Mem)) {
+func (s scheme512) terms(panels []run512, records Mem, rows int, sum func(row, panel int, term reg.VecVirtual, scale Mem)) {
 	record := func(row, offset int) Mem { return records.Offset(row*s.recordBytes + offset) }
 	dots := make([][]reg.VecVirtual, rows)
 	for row := range dots {
-		for range panels {
-			dots[row] = append(dots[row], fresh(VPBROADCASTD, record(row, s.start)))
+		dots[row] = make([]reg.VecVirtual, len(panels))
+		for p := 0; p < len(panels) && (s.vnni || s.centre != 0); p++ {
+			dots[row][p] = fresh(VPBROADCASTD, record(row, s.start))
 		}
 	}
 	for step := range s.steps {
@@ -144,8 +198,14 @@ func (s vnni) terms(panels []run512, records Mem, rows int, sum func(row, panel 
 		for row := range dots {
 			inputs := fresh(VPBROADCASTD, record(row, 4*step))
 			for p, dot := range dots[row] {
-				VPDPBUSD(inputs, levels[p], dot)
+				dots[row][p] = s.dot(dot, inputs, levels[p])
 			}
+		}
+	}
+	if !s.vnni && !s.words {
+		ones := fresh(VPBROADCASTD, constant(0x00010001))
+		for _, dot := range slices.Concat(dots...) {
+			VPMADDWD(ones, dot, dot)
 		}
 	}
 	for p, weights := range panels {
@@ -170,7 +230,7 @@ func output(c reg.Register, row, panel int) Mem {
 }
 
 // direct takes one panel after another, which for these kernels lie end to end.
-func (s vnni) direct(rows int) string {
+func (s scheme512) direct(rows int) string {
 	name := function(fmt.Sprintf("direct512%sx%d", s.name, rows), "func(c *float32, records, packed *byte, panelStride, blocks int)")
 	c, block, panels := argument("c"), argument("packed"), GP64()
 	MOVQ(U32(directPanels), panels)
@@ -196,7 +256,7 @@ func (s vnni) direct(rows int) string {
 	return name
 }
 
-func (s vnni) widen() string {
+func (s scheme512) widen() string {
 	name := function("widen512"+s.name, "func(wide, packed *byte, blocks int)")
 	wide := Mem{Base: argument("wide")}
 	s.eachPackedRun512(argument("packed"), func(p *packedRun512) {
@@ -213,8 +273,8 @@ func (s vnni) widen() string {
 	return name
 }
 
-func (s vnni) wide(rows int) string {
-	name := function(fmt.Sprintf("wide512%sx%d", s.Shape(), rows), "func(c *float32, records, wide *byte, runs int, next *byte, nextStep int)")
+func (s scheme512) wide(rows int) string {
+	name := function(fmt.Sprintf("wide512%sx%d", s.shape, rows), "func(c *float32, records, wide *byte, runs int, next *byte, nextStep int)")
 	records, wide, next, nextStep := argument("records"), argument("wide"), argument("next"), argument("nextStep")
 	panels := []run512{wideRun512{s.scheme, Mem{Base: wide}}, wideRun512{s.scheme, Mem{Base: wide, Disp: s.wideBytes}}}
 	sums := make([][widePanels512]reg.VecVirtual, rows)
@@ -254,7 +314,7 @@ func everywhere(op func(...Op), v reg.VecVirtual) {
 }
 
 // quantise rounds as a scheme's does, always to eight bits.
-func (s vnni) quantise() string {
+func (s scheme512) quantise() string {
 	name := function("quantise512"+s.name, "func(records *byte, x *float32, runs int)")
 	record, x := Mem{Base: argument("records")}, Mem{Base: argument("x")}
 	countDown("run", argument("runs"), 1, func(int) {

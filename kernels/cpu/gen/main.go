@@ -34,19 +34,19 @@ func main() {
 	if *wider {
 		emit = avx512
 	}
-	if err := table.Write(*tables, emit()); err != nil {
+	if err := table.Write(*tables, emit()...); err != nil {
 		log.Fatal(err)
 	}
 	Generate()
 }
 
-func avx2() *table.Tiles {
+func avx2() []*table.Tiles {
 	t := &table.Tiles{Name: "avx2Tiles", Panels: tilePanels[1:]}
 	products(t)
 	integerProducts(t)
 	elementwise()
 	transpose()
-	return t
+	return []*table.Tiles{t}
 }
 
 // function starts a leaf function that keeps none of its arguments, and returns its name.

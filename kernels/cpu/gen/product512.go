@@ -48,14 +48,17 @@ var (
 	f32x512 = format512{"F32", 64, loadedBy(VMOVUPS), fused}
 )
 
-func avx512() *table.Tiles {
+func avx512() []*table.Tiles {
 	t := &table.Tiles{Name: "avx512Tiles", Panels: slices.Repeat([]int{panels512}, maxRows)}
 	for dtype, f := range []format512{bf16x512, f16x512, f32x512} {
 		t.Product[dtype] = table.ByHeight(maxRows, func(rows int) string { return product512(f, rows) })
 	}
 	t.Weigh = table.ByHeight(maxRows, func(rows int) string { return weigh512(rows, panels512) })
 	t.WeighNarrow = table.ByHeight(maxRows, func(rows int) string { return weigh512(rows, 1) })
-	integerProducts512(t)
+	basic := *t
+	basic.Name = "avx512BasicTiles"
+	integerProducts512(t, newVNNI)
+	integerProducts512(&basic, newBasic)
 	for rows := 1; rows <= maxRows; rows++ {
 		product512(pairs, rows)
 	}
@@ -65,7 +68,7 @@ func avx512() *table.Tiles {
 	maximum512()
 	expSum512()
 	gate512()
-	return t
+	return []*table.Tiles{t, &basic}
 }
 
 // fresh returns a new register that an instruction has set from its operands.
