@@ -126,7 +126,9 @@ func (p *packedRun512) line(i int) reg.VecVirtual {
 
 func (p *packedRun512) levels(step int) (v reg.VecVirtual) {
 	const orMasked = 0xf8 // the truth table of a | b&c
-	switch { // words are a line's inputs 0 and 2, and then 1 and 3
+
+	// Words are a line's inputs 0 and 2, and then 1 and 3.
+	switch {
 	case p.words && step%2 == 0:
 		return fresh(VPANDD, p.lowBytes, p.line(step/2))
 	case p.words:
