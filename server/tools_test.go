@@ -176,18 +176,29 @@ func TestToolChoiceIsEnforcedOnARandomModel(t *testing.T) {
 
 func TestAKeepaliveDoesNotEndACall(t *testing.T) {
 	f := start(t, setup{format: "hermes", server: Config{SSEKeepalive: time.Millisecond}})
-	begun := "<tool_call>\n" + `{"name": "add", "arguments": {"n": 4`
-	f.say(begun + "2")
+	begun := enginetest.Encode(t, f.model, "<tool_call>\n"+`{"name": "add", "arguments": {"n": 4`)
+	f.script.Emit(append(begun, enginetest.Encode(t, f.model, "2}}\n</tool_call>"+endOfTurn)...)...)
 	f.script.Hold()
-	s := f.open(chatPath, twoTools, obj{"max_tokens": len(enginetest.Encode(t, f.model, begun)) + 9})
-	for seen := ""; !strings.Contains(seen, `"name":"add"`); seen = s.chunk() {
+	s := f.open(chatPath, twoTools)
+
+	// Steps are counted in the engine: chunks, with keepalives among them, outrun it.
+	for steps := int64(1); f.model.Stats().GeneratedTokens < int64(len(begun)); steps++ {
 		f.script.Allow(1)
+		f.await("the step ends", func() bool { return f.model.Stats().Steps == steps })
+	}
+	var body string
+	for !strings.Contains(body, `4"}}]`) {
+		body += s.chunk()
 	}
 	for range 20 {
-		if chunk := s.chunk(); !strings.Contains(chunk, `"finish_reason":"length"`) {
-			require.NotContains(t, chunk, `"delta":{}`)
-		}
+		keepalive := s.chunk()
+		require.Contains(t, keepalive, `"delta":{"tool_calls":[{"index":0,"function":{"arguments":""}}]}`)
+		body += keepalive
 	}
+
+	f.script.Release()
+	c := join(t, chunks(t, body+s.rest())...)[0]
+	assert.Equal(t, []string{"tool_calls", `add{"n": 42}`}, append([]string{c.Finish}, c.calls()...))
 }
 
 func TestThinkingComesApartAndIsAcceptedBack(t *testing.T) {
