@@ -44,6 +44,9 @@ func Run(t *testing.T, s Subject) {
 				alone[i] = d.run(sequences[i:i+1], wholeChunks)[0]
 			}
 			t.Run("agrees with float64", func(t *testing.T) {
+				if testing.Short() {
+					t.Skip("the reference runs on one thread, and is slow under the race detector")
+				}
 				tolerance := s.Tolerance
 				if shape.types[0].Quantised() {
 					tolerance = max(tolerance, s.QuantisedTolerance)

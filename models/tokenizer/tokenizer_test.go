@@ -92,10 +92,14 @@ func TestPlaceholderSpellsBytesAndDistinctWords(t *testing.T) {
 
 // A quadratic step would not finish these.
 func TestLongRunsRoundTrip(t *testing.T) {
+	length := 1 << 19
+	if testing.Short() {
+		length = 1 << 14
+	}
 	for _, name := range tinyNames {
 		tok := load(t, edited(t, name, object{"config.json/model_type": "mistral"}))
 		for _, unit := range []string{"a", " ", " \n", "<|im_", "\u0301"} {
-			text := strings.Repeat(unit, 1<<19/len(unit))
+			text := strings.Repeat(unit, length/len(unit))
 			decoded := decode(tok, encode(t, tok, text), DecodeOptions{Start: true})
 			assert.True(t, decoded == text, "%s: %q", name, unit)
 		}
