@@ -20,6 +20,8 @@ WITH_CUDA := STOIC_CUDA_HOME=$$(kernels/cuda/toolchain/find.sh) && \
 ON_EMULATOR := $(WITH_CUDA) export LD_LIBRARY_PATH="$(EMULATOR)" STOIC_TEST_DEVICE=cuda STOIC_TEST_FULL=1 &&
 MAKE_EMULATOR := $(WITH_CUDA) $(MAKE) -s -j2 -C kernels/cuda/internal/emulator CUDA_HOME="$$STOIC_CUDA_HOME" OUT="$(EMULATOR)"
 ON_QEMU := GOOS=linux GOARCH=arm64 go test -count=1 -exec qemu-aarch64
+# For systems whose code is never run. The cross-builds in cmd/stoic/e2e reuse what this compiles.
+VET_UNOPTIMISED := go vet '-gcflags=all=-N -l -dwarf=false' ./...
 
 .PHONY: build test test-race test-load test-real test-eval test-arm64 test-cuda emulator gpu-kit lint generate bench bench-engine bench-cuda-host
 
@@ -78,7 +80,7 @@ lint: $(GOLANGCI) $(VENV)/installed
 		(cd $$module && go mod tidy -diff && go vet ./... && "$(GOLANGCI)" run ./...) || exit; \
 	done
 	$(WITH_CUDA) go vet -tags cuda ./... && "$(GOLANGCI)" run --build-tags cuda ./...
-	GOOS=windows go vet ./... && GOOS=darwin GOARCH=arm64 go vet ./...
+	GOOS=windows $(VET_UNOPTIMISED) && GOOS=darwin GOARCH=arm64 $(VET_UNOPTIMISED)
 	"$(VENV)/bin/ruff" check . && "$(VENV)/bin/ruff" format --check .
 	for script in $$(git ls-files '*.py'); do "$(VENV)/bin/mypy" --strict --ignore-missing-imports $$script || exit; done
 

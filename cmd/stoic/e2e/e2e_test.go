@@ -123,7 +123,11 @@ func requireAgreement(t *testing.T, want conversation, got reply, tokens []opena
 func TestTheCommandBuildsForEachSystemAndProcessor(t *testing.T) {
 	for system, arch := range map[string]string{"linux": "arm64", "darwin": "arm64", "windows": "amd64"} {
 		t.Run(system+"-"+arch, func(t *testing.T) {
-			build := exec.CommandContext(t.Context(), "go", "build", "-o", filepath.Join(t.TempDir(), "stoic"), "./cmd/stoic")
+			build := exec.CommandContext(t.Context(), "go", "build", "-o", filepath.Join(t.TempDir(), "stoic"))
+			if system != "linux" {
+				build.Args = append(build.Args, "-gcflags=all=-N -l -dwarf=false") // as make lint has compiled it
+			}
+			build.Args = append(build.Args, "./cmd/stoic")
 			build.Dir, build.Env = checkout, append(os.Environ(), "CGO_ENABLED=0", "GOOS="+system, "GOARCH="+arch)
 			assert.Empty(t, output(t, build))
 		})
