@@ -17,7 +17,8 @@ type AttentionShape struct {
 	// Bidirectional lets a query see all the keys of its sequence.
 	Bidirectional bool
 	// Gated puts a gate of a head's size after each query. Its sigmoid multiplies that head's output.
-	Gated bool `json:",omitzero"`
+	Gated  bool   `json:",omitzero"`
+	Shares Shares `json:"-"`
 }
 
 // QueryStride is the distance from one query of a row to the next.

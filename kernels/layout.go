@@ -11,6 +11,9 @@ type Layout struct {
 	// Float32 asks a device that has the choice not to round the inputs of products
 	// with unquantised weights.
 	Float32 bool
+	// Whole is nil, unless this is a [Team] member's shard of that layout. Whatever a device decides
+	// from the layout and its bits depend on, it decides from Whole. Both have the same handles.
+	Whole *Layout `json:"-"`
 
 	// A handle is its index in one of these, plus one.
 	Matrices   []Weights

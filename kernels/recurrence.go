@@ -30,6 +30,7 @@ type RecurrenceShape struct {
 	Filter Vector
 	Norm   Vector
 	Heads  []DeltaHead
+	Shares Shares `json:"-"`
 }
 
 // DeltaHead is one head of a delta net. Heads may share a query and a key.

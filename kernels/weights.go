@@ -25,6 +25,8 @@ type Weights struct {
 	// Bias is nil, or has one value for each row of the stacked parts.
 	Bias       []float32
 	Activation Activation
+	Feed       Feed   `json:"-"`
+	Shares     Shares `json:"-"`
 }
 
 // Part is one tensor of a matrix.

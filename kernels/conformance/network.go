@@ -196,6 +196,7 @@ func newNetwork(s shape) *network {
 		if d := s.hybrid; d.heads > 0 && layer == 0 {
 			recurrence, inputs, rates, mixed := d.declare(l, rng), l.Buffer(d.inputs()), l.Buffer(2*d.heads), l.Buffer(d.outputs())
 			toInputs, toRates := matrix(kernels.Weights{Inputs: s.hidden}, false, d.inputs()), matrix(kernels.Weights{Inputs: s.hidden}, false, 2*d.heads)
+			l.Feeding(toInputs, kernels.Feed{Recurrence: recurrence})
 			out := matrix(kernels.Weights{Inputs: d.outputs()}, false, s.hidden)
 			mixer = func(ops kernels.Ops) {
 				ops.MatMul(inputs, normed, toInputs)
@@ -205,6 +206,7 @@ func newNetwork(s shape) *network {
 			}
 		} else {
 			attention := l.Attention(heads)
+			l.Feeding(projectIn, kernels.Feed{Attention: attention})
 			mixer = func(ops kernels.Ops) {
 				ops.MatMul(qkv, normed, projectIn)
 				ops.Attend(attended, qkv, attention)

@@ -41,8 +41,7 @@ func (a Attention) Build(s Scope) Block {
 		shape.QueryNorm = a.HeadNorm(s, "q_norm", a.HeadSize).Weight
 		shape.KeyNorm = a.HeadNorm(s, "k_norm", a.HeadSize).Weight
 	}
-	block.attention = s.weights.Layout.Attention(shape)
-	return block
+	return block.through(s, s.weights.Layout.Attention(shape))
 }
 
 func usualScale(headSize int) float64 { return 1 / math.Sqrt(float64(headSize)) }
@@ -51,6 +50,13 @@ type attention struct {
 	project, output kernels.Matrix
 	attention       kernels.Attention
 	qkv, attended   kernels.Buffer
+}
+
+// through completes the block with the heads that its projection feeds.
+func (a *attention) through(s Scope, heads kernels.Attention) Block {
+	a.attention = heads
+	s.weights.Layout.Feeding(a.project, kernels.Feed{Attention: heads})
+	return a
 }
 
 func (a *attention) Forward(ops kernels.Ops, dst, src kernels.Buffer) {

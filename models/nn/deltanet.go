@@ -32,7 +32,7 @@ func (d DeltaNet) Build(s Scope) Block {
 		heads[h].Rate, heads[h].Bias = decays[h], biases[h]
 	}
 
-	return &deltaNet{
+	block := &deltaNet{
 		project: s.matrix(s.hidden, false, inputs...),
 		// The rates are few, and an error in them compounds along the sequence.
 		rate:   b.Unquantised(b.Layout).Matrix(kernels.Identity, s.hidden, false, rates...),
@@ -43,6 +43,9 @@ func (d DeltaNet) Build(s Scope) Block {
 		}),
 		inputs: s.buffer("delta inputs", 2*keys+2*values), rates: s.buffer("delta rates", 2*d.ValueHeads), mixed: s.buffer("delta outputs", values),
 	}
+	b.Layout.Feeding(block.project, kernels.Feed{Recurrence: block.recurrence})
+	b.Layout.Feeding(block.rate, kernels.Feed{Everyone: true})
+	return block
 }
 
 // heads places the inputs as all queries, keys, values and gates in turn, and the rates likewise.

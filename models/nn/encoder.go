@@ -59,13 +59,12 @@ func (spec *EncoderSpec) Build(b *weights.Builder) *Encoder {
 		s := s.inLayer(layers, i)
 		self := s.in("attention.self")
 		e.layers = append(e.layers, layer{
-			mixer: &attention{
-				project:   s.matrix(hidden, true, self.linear("query", hidden), self.linear("key", hidden), self.linear("value", hidden)),
-				output:    s.matrix(hidden, true, s.linear("attention.output.dense", hidden)),
-				attention: shared,
-				qkv:       s.buffer("qkv", 3*hidden),
-				attended:  e.stream.normed, // which nothing reads again
-			},
+			mixer: (&attention{
+				project:  s.matrix(hidden, true, self.linear("query", hidden), self.linear("key", hidden), self.linear("value", hidden)),
+				output:   s.matrix(hidden, true, s.linear("attention.output.dense", hidden)),
+				qkv:      s.buffer("qkv", 3*hidden),
+				attended: e.stream.normed, // which nothing reads again
+			}).through(s, shared),
 			mixerNorm: LayerNorm(s, "attention.output.LayerNorm", hidden),
 			feedForward: &mlp{
 				up:        b.Matrix(spec.Activation, hidden, true, s.linear("intermediate.dense", spec.Intermediate)),

@@ -30,6 +30,7 @@ func (e Experts) Build(s Scope) Block {
 	}
 	// A router is small, and an error in its scores can change which experts run.
 	block.router = s.weights.Unquantised(s.weights.Layout).Matrix(kernels.Identity, s.hidden, false, scores...)
+	s.weights.Layout.Feeding(block.router, kernels.Feed{Everyone: true})
 	block.scores = s.buffer("scores", e.Count.N+len(scores)-1)
 	up, down := s.weights.Experts(module, e.Count.N, s.hidden, e.Width.N)
 	block.mixture = s.weights.Layout.Mixture(kernels.MixtureShape{Up: up, Down: down, Chosen: e.Chosen, Normalised: e.Normalised})

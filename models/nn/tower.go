@@ -116,13 +116,12 @@ func (n *towerNetwork) buildLayers(s Scope) {
 		}
 		n.layers = append(n.layers, layer{
 			mixerNorm: n.Norm(s, "norm1", hidden),
-			mixer: &attention{
-				project:   s.matrix(hidden, true, qkv...),
-				output:    s.matrix(hidden, true, s.linear("attn.proj", hidden)),
-				attention: shared,
-				qkv:       s.buffer("qkv", 3*hidden),
-				attended:  n.stream.normed, // which nothing reads again
-			},
+			mixer: (&attention{
+				project:  s.matrix(hidden, true, qkv...),
+				output:   s.matrix(hidden, true, s.linear("attn.proj", hidden)),
+				qkv:      s.buffer("qkv", 3*hidden),
+				attended: n.stream.normed, // which nothing reads again
+			}).through(s, shared),
 			feedForwardNorm: n.Norm(s, "norm2", hidden),
 			feedForward:     n.FeedForward.Build(s),
 		})
