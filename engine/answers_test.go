@@ -173,7 +173,7 @@ func TestEveryInstructionSetGivesTheKnownAnswers(t *testing.T) {
 				requireKnown(t, name, answerOf(t, enginetest.Load(t, cases[name].Options), cases[name].requests))
 			}
 			for _, name := range retrievalNames() {
-				requireKnown(t, name, retrievalAnswer(t, name))
+				requireKnown(t, name, retrievalAnswer(t, enginetest.Options{Model: name}))
 			}
 		})
 	}

@@ -18,6 +18,10 @@ type Config struct {
 	// GPUMemoryUtilization is the share of a GPU's memory that models and their
 	// caches may take: above 0 and at most 1. The default is 0.9.
 	GPUMemoryUtilization float64
+	// TensorParallelSize is the number of shards that each model is split into, up to 64: one
+	// on each of so many GPUs, or on a CPU one on each share of the threads and NUMA nodes.
+	// Answers do not change. The default is 1.
+	TensorParallelSize int
 	// Logger receives notices, and never a prompt. The default discards them.
 	Logger *slog.Logger
 }

@@ -317,8 +317,8 @@ func TestRealRetrieval(t *testing.T) {
 	}
 }
 
-func retrievalAnswer(t *testing.T, name string) knownAnswer {
-	model, want := enginetest.Load(t, enginetest.Options{Model: name}), modeltest.ReadRetrieval(t, name)
+func retrievalAnswer(t *testing.T, options enginetest.Options) knownAnswer {
+	model, want := enginetest.Load(t, options), modeltest.ReadRetrieval(t, options.Model)
 	rows := retrieve(t, model, want.Query, want.Texts[:4]...) // the short ones, since portable is slow
 	data, err := json.Marshal(rows)
 	require.NoError(t, err)

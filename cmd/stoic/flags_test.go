@@ -173,7 +173,7 @@ func TestIdleFlagsAreAccepted(t *testing.T) {
 		--enable-log-requests --no-enable-log-requests --reasoning-parser qwen3 --enable-reasoning
 		--guided-decoding-backend xgrammar m`)
 	assert.Equal(t, []string{"m"}, p.sources)
-	assert.Len(t, p.idle, 13)
+	assert.Len(t, p.idle, 11)
 	assert.Equal(t, "qwen3", p.model.ReasoningParser)
 }
 

@@ -23,14 +23,16 @@ const (
 	// running while every compute thread is busy.
 	spareProcs = 2
 	maxThreads = 4096
+	maxShards  = 64
 )
 
 // loadFlags are the flags of the commands that load a model.
 type loadFlags struct {
-	engine   engine.Config
-	model    engine.ModelConfig
-	revision string
-	log      logFlags
+	engine         engine.Config
+	model          engine.ModelConfig
+	revision       string
+	pipelineStages int
+	log            logFlags
 }
 
 func (f *loadFlags) register(flags *pflag.FlagSet) {
@@ -64,6 +66,10 @@ func (f *loadFlags) register(flags *pflag.FlagSet) {
 		"auto, cpu or cuda (default auto)")
 	flags.Var(value(&f.engine.Threads, "int", wholeNumber(0, maxThreads)), "threads",
 		"CPU threads to compute on (default the physical cores)")
+	flags.Var(value(&f.engine.TensorParallelSize, "int", wholeNumber(1, maxShards)), "tensor-parallel-size",
+		"split each model over this many GPUs, or NUMA nodes; answers do not change (default 1)")
+	flags.Var(value(&f.pipelineStages, "int", wholeNumber(1, maxShards)), "pipeline-parallel-size", "")
+	flags.Lookup("pipeline-parallel-size").Hidden = true
 	f.log.register(flags)
 }
 
@@ -112,10 +118,15 @@ func parseProcessorArgs(text string) (int, error) {
 }
 
 func (a *app) startEngine(f *loadFlags) (*engine.Engine, error) {
-	f.engine.Logger = a.log
-	eng, err := engine.New(f.engine)
+	config := f.engine
+	config.Logger = a.log
+	config.TensorParallelSize = max(config.TensorParallelSize, 1) * max(f.pipelineStages, 1)
+	eng, err := engine.New(config)
 	if err != nil {
 		return nil, err
+	}
+	if f.pipelineStages > 1 {
+		a.log.Info("Stoic has no pipeline, so --pipeline-parallel-size multiplies --tensor-parallel-size", "shards", config.TensorParallelSize)
 	}
 	if want := eng.Threads() + spareProcs; runtime.GOMAXPROCS(0) < want {
 		runtime.GOMAXPROCS(want)

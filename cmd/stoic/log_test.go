@@ -112,9 +112,9 @@ func TestEveryLineOfAJSONLogIsAnObject(t *testing.T) {
 	assert.Equal(t, []any{"a\"\nb", 200.0, 2.0}, []any{request["model"], request["status"], request["completion_tokens"]})
 	assert.Less(t, request["duration"], patience.Seconds())
 
-	failed := start(t, nil, "serve", "m", "--log-format", "json", "-tp", "2").wait(t)
+	failed := start(t, nil, "serve", "m", "--log-format", "json", "--block-size", "2").wait(t)
 	assert.Equal(t, 1, failed.status)
-	assert.Equal(t, "ERROR", parseJSONLog(t, failed.err.String())["--tensor-parallel-size must be 1: a model runs on one device"]["level"])
+	assert.Equal(t, "ERROR", parseJSONLog(t, failed.err.String())["--block-size must be 16: a page of the cache holds 16 tokens"]["level"])
 }
 
 func TestALongLoadIsLoggedNowAndThenAndAQuickOneNever(t *testing.T) {

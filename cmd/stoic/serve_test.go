@@ -212,10 +212,14 @@ func TestSIGTERMOrSIGHUPLetsAStreamFinish(t *testing.T) {
 }
 
 func TestTheStartUpLineAgreesWithTheReplies(t *testing.T) {
-	serve, url := serveQwen(t, "--device", "cpu", "--max-model-len", "256", "--kv-cache-tokens", "1K", "--swap-space", "4", "-tp", "1")
+	serve, url := serveQwen(t, "--device", "cpu", "--max-model-len", "256", "--kv-cache-tokens", "1K", "--swap-space", "4", "-dp", "1")
 	fingerprint := serve.err.await(t, `msg=loaded model=m device=cpu-\S+ threads=1 max_model_len=256 kv_cache_tokens=1024 fingerprint=(\S+)\n`)
 	assert.Contains(t, complete(t, url, `"max_tokens":1`), `"system_fingerprint":"`+fingerprint+`"`)
-	assert.Contains(t, serve.err.String(), `msg="these flags have no effect here" flags="--swap-space --tensor-parallel-size"`)
+	assert.Contains(t, serve.err.String(), `msg="these flags have no effect here" flags="--swap-space --data-parallel-size"`)
+
+	serve, _ = serveQwen(t, "--device", "cpu", "-tp", "2", "-pp", "2")
+	serve.err.await(t, `--pipeline-parallel-size multiplies --tensor-parallel-size" shards=(4)\n`)
+	assert.Equal(t, fingerprint, serve.err.await(t, `msg=loaded .* threads=4 .* fingerprint=(\S+)\n`))
 }
 
 func TestSeedsFollowFromTheFlagAndTheOrderOfRequests(t *testing.T) {

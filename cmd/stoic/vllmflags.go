@@ -73,8 +73,8 @@ var vllmFlags = []struct{ reason, switches, options, lists string }{
 		lists: `cudagraph-capture-sizes cuda-graph-sizes ignore-patterns`,
 	},
 	{
-		reason: "a model runs on one device",
-		options: `tensor-parallel-size=1 pipeline-parallel-size=1 data-parallel-size=1 data-parallel-size-local=1 data-parallel-rank=0
+		reason: "a model is split by --tensor-parallel-size alone, on one machine; for more, run replicas",
+		options: `data-parallel-size=1 data-parallel-size-local=1 data-parallel-rank=0
 			decode-context-parallel-size=1 prefill-context-parallel-size=1 nnodes=1 node-rank=0`,
 		switches: `headless data-parallel-external-lb data-parallel-hybrid-lb enable-eplb enable-dbo`,
 	},
@@ -138,7 +138,7 @@ var vllmFlags = []struct{ reason, switches, options, lists string }{
 	{reason: "use --log-level and --log-format", options: `log-config-file`},
 	{reason: "no reply is ever logged", switches: `enable-log-outputs`},
 	{reason: "limit a step with --max-num-seqs and --max-num-batched-tokens", options: `max-num-active-seqs max-num-scheduled-tokens`},
-	{reason: "choose a card with CUDA_VISIBLE_DEVICES, and cores with numactl", options: `device-ids`, switches: `numa-bind`},
+	{reason: "choose cards with CUDA_VISIBLE_DEVICES, and cores with numactl", options: `device-ids`, switches: `numa-bind`},
 	{
 		reason: "Stoic has no such feature",
 		switches: `enable-server-load-tracking enable-tokenizer-info-endpoint enable-per-request-metrics enable-return-routed-experts

@@ -31,7 +31,7 @@ func TestFlagsThatAskForWhatStoicDoesChangeNoSetting(t *testing.T) {
 func TestEveryFlagThatCannotBeHonouredIsReportedAtOnce(t *testing.T) {
 	var line, wanted []string
 	for flags, want := range map[string]string{
-		"-tp 4":                        "--tensor-parallel-size must be 1: a model runs on one device",
+		"-n 4":                         "--nnodes must be 1: a model is split by --tensor-parallel-size alone, on one machine",
 		"--data_parallel_size=2":       "--data-parallel-size must be 1",
 		"--kv-cache-dtype fp8":         "--kv-cache-dtype must be auto or float16",
 		"--block-size 32":              "--block-size must be 16",

@@ -26,6 +26,7 @@ type Options struct {
 	Dir     string // or a folder
 	Config  engine.ModelConfig
 	Threads int
+	Shards  int
 	Device  *Script // may be nil
 }
 
@@ -47,10 +48,10 @@ func Load(t testing.TB, opts Options) *engine.Model {
 	return LoadAll(t, opts)[0]
 }
 
-// LoadAll loads models on one engine, which has the threads of the first.
+// LoadAll loads models on one engine, which has the threads and shards of the first.
 func LoadAll(t testing.TB, all ...Options) (loaded []*engine.Model) {
 	t.Helper()
-	eng, err := engine.New(engine.Config{Device: Device(), Threads: all[0].Threads})
+	eng, err := engine.New(engine.Config{Device: Device(), Threads: all[0].Threads, TensorParallelSize: all[0].Shards})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, eng.Close()) })
 	for _, opts := range all {

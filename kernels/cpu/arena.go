@@ -12,6 +12,8 @@ const lineBytes = 64
 type arena struct {
 	memory []byte
 	used   int
+	// largestGrid is the most floats that a grid has taken.
+	largestGrid int
 }
 
 func (a *arena) bytes(n int) []byte {
@@ -39,11 +41,16 @@ type grid struct {
 	stride int
 }
 
-func (a *arena) grid(rows, width int) grid {
-	g := grid{width: width, padded: roundUp(width, groupColumns)}
+// gridShape returns a grid that lacks its data.
+func gridShape(width int) grid {
+	padded := roundUp(width, groupColumns)
 	// The odd line keeps a tile's rows out of each other's cache sets.
-	g.stride = g.padded + lineBytes/4
-	g.data = a.floats(rows * g.stride)
+	return grid{width: width, padded: padded, stride: padded + lineBytes/4}
+}
+
+func (a *arena) grid(rows, width int) grid {
+	g := gridShape(width)
+	g.data, a.largestGrid = a.floats(rows*g.stride), max(a.largestGrid, rows*g.stride)
 	return g
 }
 

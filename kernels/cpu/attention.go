@@ -70,7 +70,10 @@ type attention struct {
 func (r *runner) Attend(dst, qkv kernels.Buffer, layer kernels.Attention) {
 	a := r.attention(dst, qkv, layer)
 	a.rotateAndCache()
-	a.compute()
+	r.gathered(a.dst, len(r.step.Tokens), a.Shares, func(own *grid) {
+		a.dst = own
+		a.compute()
+	})
 }
 
 func (r *runner) attention(dst, qkv kernels.Buffer, layer kernels.Attention) *attention {

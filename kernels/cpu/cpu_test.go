@@ -98,7 +98,7 @@ func TestTheCacheSaturatesRatherThanOverflows(t *testing.T) {
 }
 
 func TestPoolRunsEachTaskOnce(t *testing.T) {
-	p := newPool(5)
+	p := newPool(5, nil)
 	defer p.close()
 	for tasks := range 300 {
 		counts := make([]atomic.Int32, tasks)

@@ -47,6 +47,13 @@ type Options struct {
 	Threads int
 }
 
+func (o Options) threads() int {
+	if o.Threads > 0 {
+		return o.Threads
+	}
+	return min(host.Cores(), runtime.GOMAXPROCS(0))
+}
+
 // Device implements [kernels.Device].
 type Device struct {
 	// PassedOver names the faster instruction sets that failed their check of known answers.
@@ -58,21 +65,34 @@ type Device struct {
 	// waiters in order.
 	turn chan struct{}
 	free atomic.Int64
+
+	// These are for a member of a team.
+	team     *Team
+	member   int
+	place    host.Place
+	outboxes outboxes
 }
 
 // New starts a device's threads. The variable STOIC_CPU can name its instruction set.
 func New(opts Options) (*Device, error) {
-	isa, passedOver, err := choose(choices(), os.Getenv("STOIC_CPU"))
+	isa, passedOver, err := chooseAsAsked()
 	if err != nil {
 		return nil, err
 	}
-	if opts.Threads <= 0 {
-		opts.Threads = min(host.Cores(), runtime.GOMAXPROCS(0))
-	}
-	d := &Device{PassedOver: passedOver, isa: isa, pool: newPool(opts.Threads), turn: make(chan struct{}, 1)}
-	// The rest is for Go's heap and the system.
-	d.free.Store(host.Memory() / 10 * 9)
+	d := startDevice(isa, opts.threads(), nil, modelMemory())
+	d.PassedOver = passedOver
 	return d, nil
+}
+
+func chooseAsAsked() (*isa, []string, error) { return choose(choices(), os.Getenv("STOIC_CPU")) }
+
+// modelMemory leaves a tenth for Go's heap and the system.
+func modelMemory() int64 { return host.Memory() / 10 * 9 }
+
+func startDevice(isa *isa, threads int, place host.Place, memory int64) *Device {
+	d := &Device{isa: isa, pool: newPool(threads, place), turn: make(chan struct{}, 1), place: place}
+	d.free.Store(memory)
+	return d
 }
 
 // Threads is the number of threads that compute a step.
@@ -104,6 +124,7 @@ func (d *Device) Load(ctx context.Context, layout *kernels.Layout, limits kernel
 		return nil, fmt.Errorf("%w (%w)", kernels.ErrNoMemory, err)
 	}
 	d.free.Add(-size)
+	defer d.place.Enter()()
 	r := newRunner(d, layout, limits, &arena{memory: memory.Bytes})
 	r.memory, r.states, r.pages = memory, view[float32](memory.Bytes[need.Fixed:pagesStart]), memory.Bytes[pagesStart:]
 	if err := r.pack(ctx, layout.Matrices); err != nil {

@@ -57,19 +57,26 @@ func (r *runner) Mix(dst, src, scores, shared kernels.Buffer, layer kernels.Mixt
 	})
 	routing.group(m, r.matrices)
 
-	r.multiplyBatches(&m.hidden, &r.buffers[src-1], routing.sources, routing.up)
+	r.gathered(&m.hidden, len(routing.sources), r.shares[m.Up[0]-1], func(own *grid) {
+		r.multiplyBatches(own, &r.buffers[src-1], routing.sources, routing.up)
+	})
 	r.multiplyBatches(&m.outputs, &m.hidden, nil, routing.down)
 
-	r.eachRow(func(_ *scratch, row int) {
-		sum := r.buffers[dst-1].row(row)
-		clear(sum)
-		for _, route := range routesOf(row) {
-			r.isa.blend(sum, m.outputs.row(route.place), 1, route.weight)
-		}
-		if shared != 0 {
-			r.isa.blend(sum, r.buffers[shared-1].row(row), 1, sigmoid(r.buffers[scores-1].row(row)[len(m.Up)]))
-		}
+	to := &r.buffers[dst-1]
+	r.gathered(to, len(r.step.Tokens), r.shares[m.Down[0]-1], func(own *grid) {
+		r.eachRow(func(_ *scratch, row int) {
+			sum := own.row(row)[:m.outputs.padded]
+			clear(sum)
+			for _, route := range routesOf(row) {
+				r.isa.blend(sum, m.outputs.row(route.place), 1, route.weight)
+			}
+		})
 	})
+	if shared != 0 {
+		r.eachRow(func(_ *scratch, row int) {
+			r.isa.blend(to.row(row), r.buffers[shared-1].row(row), 1, sigmoid(r.buffers[scores-1].row(row)[len(m.Up)]))
+		})
+	}
 }
 
 // route picks one row's experts and weighs them. It overwrites spare.

@@ -36,7 +36,7 @@ func TestTheWayOfReadingMemoryChangesNoBit(t *testing.T) {
 					src.data[i] = float32(kernels.Uniform(1, i) - 0.5)
 				}
 				for rows := 1; rows <= maxRows; rows++ {
-					r.multiply(dst, src, r.matrices[0], rows)
+					r.multiply(dst, src, 1, rows)
 					all = append(all, dst.data...)
 				}
 				return all

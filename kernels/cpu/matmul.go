@@ -20,11 +20,13 @@ func (r *runner) blockHeight(rows, groups int) int {
 }
 
 func (r *runner) MatMul(dst, src kernels.Buffer, w kernels.Matrix) {
-	r.multiply(&r.buffers[dst-1], &r.buffers[src-1], r.matrices[w-1], len(r.step.Tokens))
+	r.multiply(&r.buffers[dst-1], &r.buffers[src-1], w, len(r.step.Tokens))
 }
 
-func (r *runner) multiply(dst, src *grid, pieces []piece, rows int) {
-	r.multiplyBatches(dst, src, nil, []batch{{pieces, rowRange{0, rows}}})
+func (r *runner) multiply(dst, src *grid, w kernels.Matrix, rows int) {
+	r.gathered(dst, rows, r.shares[w-1], func(own *grid) {
+		r.multiplyBatches(own, src, nil, []batch{{r.matrices[w-1], rowRange{0, rows}}})
+	})
 }
 
 // batch is the rows that meet one matrix: all of a step's, or those that chose one

@@ -64,7 +64,7 @@ func TestQuantisedProductsAreExact(t *testing.T) {
 				}
 			}
 			for rows := 1; rows <= maxRows; rows++ {
-				r.multiply(dst, src, r.matrices[0], rows)
+				r.multiply(dst, src, 1, rows)
 				for i, sum := range sums[:rows*outputs] {
 					row, column := i/outputs, i%outputs
 					if got := float64(dst.row(row)[column]); !(math.Abs(got-sum) <= 1e-5*sizes[i]) {

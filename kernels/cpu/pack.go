@@ -139,7 +139,7 @@ func (r *runner) pack(ctx context.Context, weights []kernels.Weights) error {
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	loaders := newPool(r.pool.threads)
+	loaders := newPool(r.pool.threads, r.device.place)
 	defer loaders.close()
 	staging := make([]byte, loaders.threads*stagingBytes)
 	loaders.run(starts[len(pieces)], func(thread, group int) {

@@ -50,11 +50,14 @@ func (s *share) claim(front bool) (task int, ok bool) {
 	}
 }
 
-func newPool(threads int) *pool {
+func newPool(threads int, place host.Place) *pool {
 	p := &pool{threads: threads}
 	p.posted.woken.L, p.finished.woken.L = new(sync.Mutex), new(sync.Mutex)
 	for thread := 1; thread < threads; thread++ {
-		p.workers.Go(func() { p.serve(thread) })
+		p.workers.Go(func() {
+			defer place.Enter()()
+			p.serve(thread)
+		})
 	}
 	return p
 }
@@ -124,10 +127,11 @@ const (
 type signal struct {
 	sleepers atomic.Int32
 	woken    sync.Cond
+	sleepy   bool // waiters sleep at once
 }
 
 func (s *signal) await(ready func() bool) {
-	for start, waited := time.Now(), time.Duration(0); waited < yieldLimit; waited = time.Since(start) {
+	for start, waited := time.Now(), time.Duration(0); !s.sleepy && waited < yieldLimit; waited = time.Since(start) {
 		for range 32 {
 			if ready() {
 				return

@@ -7,9 +7,10 @@ import (
 )
 
 // eachRow shares the step's rows among the threads, if they are worth sharing.
-func (r *runner) eachRow(work func(s *scratch, row int)) {
+func (r *runner) eachRow(work func(s *scratch, row int)) { r.eachOf(len(r.step.Tokens), work) }
+
+func (r *runner) eachOf(rows int, work func(s *scratch, row int)) {
 	const rowsPerTask = 4
-	rows := len(r.step.Tokens)
 	r.pool.run(ceilDiv(rows, rowsPerTask), func(thread, task int) {
 		for row := task * rowsPerTask; row < min((task+1)*rowsPerTask, rows); row++ {
 			work(&r.scratch[thread], row)
@@ -18,18 +19,36 @@ func (r *runner) eachRow(work func(s *scratch, row int)) {
 }
 
 func (r *runner) Embed(residual kernels.Buffer, table kernels.Matrix, scale float32) {
-	dst, m := &r.buffers[residual-1], &r.matrices[table-1][0]
+	dst, m, shares := &r.buffers[residual-1], &r.matrices[table-1][0], r.shares[table-1]
+	if shares == nil {
+		r.eachRow(func(_ *scratch, row int) { r.embed(dst, row, m, int(r.step.Tokens[row]), scale) })
+		return
+	}
+	own := r.outbox(dst.width)
 	r.eachRow(func(_ *scratch, row int) {
-		if inputs := r.step.Inputs; len(inputs) > 0 && inputs[row] != nil {
-			copy(dst.row(row), inputs[row])
-		} else {
-			m.unpack(dst.row(row), int(r.step.Tokens[row]))
-			for i := range dst.width {
-				dst.row(row)[i] *= scale
-			}
+		if member, token := owner(shares, int(r.step.Tokens[row])); member == r.device.member {
+			r.embed(own, row, m, token, scale)
 		}
-		clear(dst.row(row)[dst.width:])
 	})
+	if boxes := r.exchange(); boxes != nil {
+		r.eachRow(func(_ *scratch, row int) {
+			member, _ := owner(shares, int(r.step.Tokens[row]))
+			copy(dst.row(row), boxes[member].row(row))
+		})
+	}
+}
+
+func (r *runner) embed(dst *grid, row int, table *piece, token int, scale float32) {
+	x := dst.row(row)
+	if inputs := r.step.Inputs; len(inputs) > 0 && inputs[row] != nil {
+		copy(x, inputs[row])
+	} else {
+		table.unpack(x, token)
+		for i := range dst.width {
+			x[i] *= scale
+		}
+	}
+	clear(x[dst.width:])
 }
 
 func (r *runner) Import(dst kernels.Buffer) {
@@ -47,7 +66,7 @@ func (r *runner) AddInput(sums kernels.Buffer, first int) {
 }
 
 func (r *runner) Export(src kernels.Buffer) {
-	r.eachRow(func(_ *scratch, row int) { copy(r.step.Exports[row], r.buffers[src-1].row(row)) })
+	r.eachOf(len(r.step.Exports), func(_ *scratch, row int) { copy(r.step.Exports[row], r.buffers[src-1].row(row)) })
 }
 
 func (r *runner) ConcatSums(dst, src kernels.Buffer) { r.Concat(dst, src) }

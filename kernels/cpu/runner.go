@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"slices"
 	"unsafe"
 
@@ -19,6 +20,7 @@ type runner struct {
 	eps         float32
 	vocabulary  int
 	matrices    [][]piece
+	shares      []kernels.Shares // for each matrix
 	vectors     [][]float32
 	buffers     []grid
 	ropes       []rope
@@ -35,6 +37,9 @@ type runner struct {
 	inputs      []byte    // a product's rows, in the form that it reads
 	prepared    grid      // those, unless they are records
 	scratch     []scratch // for each thread
+
+	outboxMemory [2][]float32
+	received     []*grid // the members' outboxes
 
 	step      *kernels.Step
 	slots     []slot // for each row
@@ -82,7 +87,7 @@ func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *aren
 	headInputs, inputBytes, wideBytes, ordered := 0, 0, 0, 0
 	for i := range layout.Matrices {
 		w := &layout.Matrices[i]
-		r.matrices = append(r.matrices, newMatrix(d.isa, w, !layout.Float32, a))
+		r.matrices, r.shares = append(r.matrices, newMatrix(d.isa, w, !layout.Float32, a)), append(r.shares, w.Shares)
 		for _, m := range r.matrices[i] {
 			if ofExperts[i] {
 				inputBytes = max(inputBytes, roundUp(expertRows, tileRows)*m.inputBytes(d.isa))
@@ -91,7 +96,7 @@ func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *aren
 			}
 			wideBytes, ordered = max(wideBytes, m.wideBytes(d.isa)), max(ordered, len(m.order))
 		}
-		if w.Rows() == layout.Vocabulary {
+		if cmp.Or(layout.Whole, layout).Matrices[i].Rows() == layout.Vocabulary {
 			headInputs = max(headInputs, w.Inputs)
 		}
 	}
@@ -108,6 +113,9 @@ func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *aren
 	}
 	r.hidden = a.grid(min(limits.Rows, logitRows), headInputs)
 	r.logits = a.grid(min(limits.Rows, logitRows), layout.Vocabulary)
+	if layout.Whole != nil {
+		r.placeOutboxes(a)
+	}
 	r.inputs = a.bytes(inputBytes)
 	r.plan.partials = newPartials(a, sharedPartials, headSize)
 	for range d.pool.threads {

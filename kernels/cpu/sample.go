@@ -20,7 +20,10 @@ func (r *runner) Sample(src kernels.Buffer, head kernels.Matrix) {
 		for i := range slice {
 			copy(r.hidden.row(i), r.buffers[src-1].row(slice[i].Row))
 		}
-		r.multiply(&r.logits, &r.hidden, r.matrices[head-1], len(slice))
+		r.multiply(&r.logits, &r.hidden, head, len(slice))
+		if r.device.member > 0 {
+			continue
+		}
 		r.pool.run(len(slice), func(thread, i int) {
 			logits := r.logits.row(i)
 			fill(logits[r.vocabulary:], minusInfinity)

@@ -55,7 +55,7 @@ func TestBF16WeightsAreKeptWithoutLossUnlessTiny(t *testing.T) {
 							clear(src.row(row))
 							src.row(row)[first+row] = 1
 						}
-						r.multiply(dst, src, r.matrices[0], count)
+						r.multiply(dst, src, 1, count)
 						for i := range count * outputs {
 							if got, want := dst.row(i / outputs)[i%outputs], want[i%outputs*inputs+first+i/outputs]; got != want {
 								t.Fatalf("%s, %d rows: output %d, input %d is %v; want %v", name, rows, i%outputs, first+i/outputs, got, want)

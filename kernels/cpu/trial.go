@@ -97,7 +97,7 @@ func (t *trial) products(dtype kernels.DType, float32Inputs bool) {
 		copy(dst, data[dtype.Bytes(first*depth):])
 		return nil
 	}}}})
-	device, limits, size := &Device{isa: t.isa, pool: newPool(1)}, kernels.Limits{Rows: mostRows}, new(arena)
+	device, limits, size := &Device{isa: t.isa, pool: newPool(1, nil)}, kernels.Limits{Rows: mostRows}, new(arena)
 	newRunner(device, layout, limits, size)
 	r := newRunner(device, layout, limits, &arena{memory: make([]byte, size.used)})
 	_ = r.pack(context.Background(), layout.Matrices) // only a failed read fails it
@@ -107,7 +107,7 @@ func (t *trial) products(dtype kernels.DType, float32Inputs bool) {
 		copy(src.row(row), t.numbers(depth))
 	}
 	for rows := 1; rows <= mostRows; rows++ {
-		r.multiply(dst, src, r.matrices[0], rows)
+		r.multiply(dst, src, 1, rows)
 		var results []float32
 		for row := range rows {
 			results = append(results, dst.row(row)[:t.outputs]...)

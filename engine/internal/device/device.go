@@ -14,6 +14,7 @@ import (
 
 	"github.com/stoic-llm/stoic/kernels"
 	"github.com/stoic-llm/stoic/kernels/cpu"
+	"github.com/stoic-llm/stoic/kernels/shard"
 )
 
 // Config has the fields of engine.Config, which documents them. Logger is not nil.
@@ -21,6 +22,7 @@ type Config struct {
 	Device               string
 	Threads              int
 	GPUMemoryUtilization float64
+	TensorParallelSize   int
 	Logger               *slog.Logger
 }
 
@@ -56,6 +58,10 @@ func Open(config Config) (*Device, error) {
 	if share := config.GPUMemoryUtilization; !(share >= 0 && share <= 1) {
 		return nil, fmt.Errorf("gpu-memory-utilization is %v; it must be above 0 and at most 1", share)
 	}
+	const maxShards = 64
+	if config.TensorParallelSize < 0 || config.TensorParallelSize > maxShards {
+		return nil, fmt.Errorf("tensor-parallel-size is %d; it must be from 1 to %d", config.TensorParallelSize, maxShards)
+	}
 	switch config.Device {
 	case "cpu":
 		return openCPU(config)
@@ -75,7 +81,7 @@ func Open(config Config) (*Device, error) {
 }
 
 func openGPU(config Config) (*Device, error) {
-	gpu, err := newCUDA(cmp.Or(config.GPUMemoryUtilization, 0.9))
+	gpu, err := newCUDA(cmp.Or(config.GPUMemoryUtilization, 0.9), max(config.TensorParallelSize, 1))
 	if err != nil {
 		return nil, err
 	}
@@ -86,16 +92,31 @@ func openGPU(config Config) (*Device, error) {
 	}, nil
 }
 
+// newCPU returns a device, which is first unless that is the first of a team.
+func newCPU(opts cpu.Options, shards int) (_ kernels.Device, first *cpu.Device, threads int, err error) {
+	if shards > 1 {
+		team, err := cpu.NewTeam(opts, shards)
+		if err != nil {
+			return nil, nil, 0, err
+		}
+		return shard.Group(team), team.First(), team.Threads(), nil
+	}
+	if first, err = cpu.New(opts); err != nil {
+		return nil, nil, 0, err
+	}
+	return first, first, first.Threads(), nil
+}
+
 func openCPU(config Config) (*Device, error) {
-	host, err := cpu.New(cpu.Options{Threads: config.Threads})
+	host, first, threads, err := newCPU(cpu.Options{Threads: config.Threads}, config.TensorParallelSize)
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range host.PassedOver {
+	for _, name := range first.PassedOver {
 		config.Logger.Warn("an instruction set fails its check of known answers, so a slower one is used", "failed", name, "device", host.Name())
 	}
 	return &Device{
-		Device: host, Threads: host.Threads(),
+		Device: host, Threads: threads,
 		// A longer step would compute no faster, and a newcomer would wait longer for its end.
 		TokenBudget: 512,
 		// A large picture, or one step of a large model, takes minutes.

@@ -10,6 +10,6 @@ import (
 
 const hasCUDA = false
 
-func newCUDA(float64) (kernels.Device, error) {
+func newCUDA(float64, int) (kernels.Device, error) {
 	return nil, errors.New(`this build has no CUDA device; build with -tags cuda, or use the device "cpu"`)
 }

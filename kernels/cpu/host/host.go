@@ -28,3 +28,7 @@ type Mapping struct {
 	// Unmap frees the memory.
 	Unmap func() error
 }
+
+// Place is the processors of some NUMA nodes. The system puts memory on the node of the thread that first
+// touches it, so threads that keep to a place keep their memory there too. An empty place is anywhere.
+type Place []int
