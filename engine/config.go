@@ -80,6 +80,10 @@ type ModelConfig struct {
 	MaxMambaCacheSize int
 	// DisablePrefixCaching keeps requests from sharing pages.
 	DisablePrefixCaching bool
+	// KVEventsConfig is vLLM's JSON for telling routers, over ZeroMQ, what the prefix cache holds:
+	// {"enable_kv_cache_events": true, "endpoint": "tcp://*:5557"}. Whoever can reach an
+	// endpoint can read the tokens of prompts and replies.
+	KVEventsConfig string
 	// MaxQueue is the most requests that may wait for their first step before
 	// Generate returns [ErrQueueFull]. The default is 4,096.
 	MaxQueue int

@@ -39,6 +39,9 @@ type Source struct {
 // all their weights first, and caches of no given size get equal shares of the rest.
 // If they would not fit, none of the weights are downloaded.
 func (e *Engine) LoadAll(ctx context.Context, sources ...Source) (loaded []*Model, err error) {
+	if err := checkEvents(sources); err != nil {
+		return nil, err
+	}
 	finder := &finder{engine: e}
 	defer finder.close()
 	claims, err := finder.findAll(ctx, sources)
@@ -76,7 +79,16 @@ func (e *Engine) fit(claims []memory.Claim, logger *slog.Logger) ([]kernels.Limi
 
 // start loads a model's weights and, meanwhile, its tokenizer. Then it joins the parts
 // that serve the model's requests.
-func (e *Engine) start(ctx context.Context, claim memory.Claim, config ModelConfig, limits kernels.Limits) (*Model, error) {
+func (e *Engine) start(ctx context.Context, claim memory.Claim, config ModelConfig, limits kernels.Limits) (_ *Model, err error) {
+	events, err := e.openEvents(config)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil && events != nil {
+			events.Close()
+		}
+	}()
 	opened := claim.Model
 	m := &Model{engine: e, defaults: opened.Generation, vocabulary: opened.Layout.Vocabulary}
 	var template *chat.Template
@@ -119,7 +131,7 @@ func (e *Engine) start(ctx context.Context, claim memory.Claim, config ModelConf
 		_ = network.Close()
 		return nil, err
 	}
-	m.startLoop(ctx, opened, network, drafter)
+	m.startLoop(ctx, opened, network, drafter, events)
 	e.add(m)
 	return m, nil
 }

@@ -11,6 +11,9 @@ package kvcache
 
 // Cache is not safe for concurrent use.
 type Cache struct {
+	// Evicted, unless it is nil, is given each name that leaves the cache.
+	Evicted func(Name)
+
 	// The evictable pages form a doubly linked ring. The last entry of pages is no
 	// page but the ring's head, and its next is the least recently used.
 	pages     []page
@@ -72,18 +75,23 @@ func (c *Cache) Allocate() int32 {
 		id = c.pages[c.ring()].next
 		c.unlink(id)
 		delete(c.named, c.pages[id].name)
+		if c.Evicted != nil {
+			c.Evicted(c.pages[id].name)
+		}
 	}
 	c.pages[id] = page{holders: 1}
 	return id
 }
 
 // Publish names a private page that has been filled. If another page has that
-// name already, this one stays private.
-func (c *Cache) Publish(id int32, name Name) {
-	if _, taken := c.named[name]; !taken {
+// name already, this one stays private, and the result is false.
+func (c *Cache) Publish(id int32, name Name) bool {
+	_, taken := c.named[name]
+	if !taken {
 		c.named[name] = id
 		c.pages[id].published, c.pages[id].name = true, name
 	}
+	return !taken
 }
 
 // Release gives up a sequence's pages. Its tail will be evicted before its

@@ -6,6 +6,21 @@ import (
 	"github.com/stoic-llm/stoic/kvcache"
 )
 
+// Watcher is told of each page that enters or leaves the prefix cache.
+type Watcher interface {
+	Stored(Page)
+	Evicted(kvcache.Name)
+}
+
+// Page is a full page, with all that its name depends on.
+type Page struct {
+	Name, Parent kvcache.Name
+	Offset       int     // of its first token in the sequence
+	Tokens       []int32 // the sequence's own memory
+	Pictures     []kvcache.Overlap
+	Salt         string // only in a first page; the others depend on it through their parents
+}
+
 // cachedPrefix returns the published pages that a waiting sequence can start from.
 func (s *Scheduler) cachedPrefix(seq *Sequence) []int32 {
 	hits := s.cachedPages(seq)
@@ -49,19 +64,33 @@ func (s *Scheduler) usableNames(seq *Sequence) []kvcache.Name {
 func (s *Scheduler) names(seq *Sequence) []kvcache.Name {
 	size := s.config.PageSize
 	for i := len(seq.names); s.config.PrefixCaching && i < len(seq.Tokens)/size; i++ {
-		var parent kvcache.Name
-		if i == 0 {
-			parent = kvcache.Root(seq.Salt)
-		} else {
-			parent = seq.names[i-1]
-		}
-		var overlaps []kvcache.Overlap
-		for _, picture := range seq.Pictures {
-			if picture.Offset < (i+1)*size && picture.Offset+picture.Tokens > i*size {
-				overlaps = append(overlaps, kvcache.Overlap{Digest: picture.Digest, Offset: picture.Offset})
-			}
-		}
-		seq.names = append(seq.names, parent.Child(seq.Tokens[i*size:(i+1)*size], overlaps...))
+		page := seq.page(i, size)
+		seq.names = append(seq.names, page.Parent.Child(page.Tokens, page.Pictures...))
 	}
 	return seq.names
+}
+
+// page describes a full page, but for its name. The pages before it must have been named.
+func (seq *Sequence) page(i, size int) Page {
+	page := Page{Offset: i * size, Tokens: seq.Tokens[i*size : (i+1)*size]}
+	if i == 0 {
+		page.Parent, page.Salt = kvcache.Root(seq.Salt), seq.Salt
+	} else {
+		page.Parent = seq.names[i-1]
+	}
+	for _, picture := range seq.Pictures {
+		if picture.Offset < (i+1)*size && picture.Offset+picture.Tokens > i*size {
+			page.Pictures = append(page.Pictures, kvcache.Overlap{Digest: picture.Digest, Offset: picture.Offset})
+		}
+	}
+	return page
+}
+
+// publish offers the prefix cache one of a sequence's named pages.
+func (s *Scheduler) publish(seq *Sequence, i int) {
+	if s.cache.Publish(seq.pages[i], seq.names[i]) && s.config.Watcher != nil {
+		page := seq.page(i, s.config.PageSize)
+		page.Name = seq.names[i]
+		s.config.Watcher.Stored(page)
+	}
 }

@@ -22,7 +22,7 @@
 //
 //	request.go    the sequences of a request, and the line that requests wait in
 //	admission.go  who gets slots and pages, and who gives them up
-//	prefix.go     what a sequence takes from the prefix cache
+//	prefix.go     what a sequence takes from the prefix cache, and gives to it
 //	states.go     the slots and snapshots of recurrent state
 //	rows.go       who gets a step's rows
 //	budget.go     how many rows a step has
@@ -43,6 +43,7 @@ type Config struct {
 	TokenBudget   int // rows in a step
 	PrefixCaching bool
 	Costs         Costs
+	Watcher       Watcher // may be nil
 	// Whole gives a sequence all its rows in one step, as attention in both directions needs.
 	// None may then be longer than TokenBudget, or be extended.
 	Whole bool
@@ -75,10 +76,14 @@ type Scheduler struct {
 
 // New returns a scheduler with an empty cache.
 func New(config Config) *Scheduler {
-	return &Scheduler{
+	s := &Scheduler{
 		config: config, cache: kvcache.New(config.Pages), requests: map[any]*request{},
 		states: kvcache.New(config.States), atBranch: make([]bool, config.States),
 	}
+	if config.Watcher != nil {
+		s.cache.Evicted = config.Watcher.Evicted
+	}
+	return s
 }
 
 // Load returns the numbers of running and waiting sequences and of held pages.
@@ -170,7 +175,7 @@ func (s *Scheduler) Commit(plan *Plan) {
 		seq.Wanted = max(seq.Wanted, seq.computed)
 		names := s.names(seq)
 		for i := entry.Offset / s.config.PageSize; i < min(len(names), seq.computed/s.config.PageSize); i++ {
-			s.cache.Publish(seq.pages[i], names[i])
+			s.publish(seq, i)
 		}
 		s.commitSaves(seq, &entry)
 	}

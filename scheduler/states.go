@@ -237,7 +237,7 @@ func (s *Scheduler) publishSnapshot(seq *Sequence, save Save) {
 func (s *Scheduler) renewPages(seq *Sequence) {
 	for i, name := range seq.names[:min(len(seq.names), seq.computed/s.config.PageSize)] {
 		if original, ok := s.cache.Lookup(name); !ok {
-			s.cache.Publish(seq.pages[i], name)
+			s.publish(seq, i)
 		} else if original != seq.pages[i] {
 			s.cache.Share(original)
 			s.cache.Release(seq.pages[i : i+1])

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/stoic-llm/stoic/kvcache"
 	"github.com/stoic-llm/stoic/scheduler"
 )
 
@@ -48,6 +49,22 @@ func (costs) Products(rows, _ int) float64 { return max(1, float64(rows)/4) }
 
 func (costs) Attention(offset, count int) float64 { return float64(count*(2*offset+count)) / 8000 }
 
+// watcher keeps the pages that it has been told are cached.
+type watcher map[kvcache.Name]scheduler.Page
+
+func (w watcher) Stored(page scheduler.Page) { w[page.Name] = page }
+func (w watcher) Evicted(name kvcache.Name)  { delete(w, name) }
+
+func (w *world) checkWatcher() {
+	told, cache := w.config.Watcher.(watcher), w.scheduler.Cache()
+	require.Len(w.t, told, cache.Published())
+	for name, page := range told {
+		if _, cached := cache.Lookup(name); !cached || name != page.Parent.Child(page.Tokens, page.Pictures...) {
+			require.FailNow(w.t, "the watcher was told of a page that is not cached")
+		}
+	}
+}
+
 type sequence struct {
 	scheduler.Sequence
 	request    *request
@@ -59,7 +76,7 @@ type sequence struct {
 }
 
 func newWorld(t require.TestingT, config scheduler.Config) *world {
-	config.Costs = costs{}
+	config.Costs, config.Watcher = costs{}, watcher{}
 	return &world{t: t, config: config, scheduler: scheduler.New(config), memory: map[[2]int]string{}, states: map[int32]string{}, encoded: map[scheduler.Digest]int{}}
 }
 
@@ -182,6 +199,7 @@ func (w *world) step(fail bool) []*sequence {
 		w.account(ran[i], entry)
 	}
 	w.scheduler.Commit(plan)
+	w.checkWatcher()
 	_, _, pages = w.scheduler.Load()
 	require.Equal(w.t, len(held)-unneeded, pages, "a wrong draft keeps a page")
 	for _, r := range ran {

@@ -88,7 +88,7 @@ var vllmFlags = []struct{ reason, switches, options, lists string }{
 	{reason: "bound the queue with --max-queue", options: `max-num-queued-reqs max-num-queued-tokens`},
 	{
 		reason:   "weights and cache stay on the device",
-		options:  `cpu-offload-gb=0,0.0 offload-group-size=0 kv-offloading-size kv-transfer-config kv-events-config`,
+		options:  `cpu-offload-gb=0,0.0 offload-group-size=0 kv-offloading-size kv-transfer-config`,
 		switches: `enable-sleep-mode`,
 	},
 	{reason: "requests have no priorities", options: `scheduling-policy=fcfs`},

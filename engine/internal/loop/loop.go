@@ -27,6 +27,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stoic-llm/stoic/engine/internal/kvevents"
 	"github.com/stoic-llm/stoic/engine/internal/seam"
 	"github.com/stoic-llm/stoic/engine/internal/timeshare"
 	"github.com/stoic-llm/stoic/kernels"
@@ -42,6 +43,8 @@ type Config struct {
 	MaxQueue    int
 	Costs       scheduler.Costs
 	Speculation Speculation
+	// Events, unless it is nil, publishes the changes to the prefix cache.
+	Events *kvevents.Publisher
 	// Share is the model's claim on the device's time.
 	Share *timeshare.Share
 	// StuckAfter is how long a step may take before Health reports it.
@@ -71,15 +74,19 @@ type Loop struct {
 	closeErr error // set before done is closed
 }
 
-// Start starts a loop, which owns the network and the drafter from now on.
+// Start starts a loop, which owns the network, the drafter and the publisher of events from now on.
 func Start(network *Network, config Config) *Loop {
 	l := &Loop{config: config, network: network, live: map[*sequence]struct{}{}, done: make(chan struct{})}
 	l.mailbox.changed.L, l.mailbox.queue = &l.mailbox.mu, newQueue(config.MaxQueue)
 	l.batch.step.Padding = config.Padding
+	var watcher scheduler.Watcher
+	if config.Events != nil {
+		watcher = config.Events
+	}
 	l.scheduler = scheduler.New(scheduler.Config{
 		Pages: network.limits.Pages, PageSize: kernels.PageSize, PrefixCaching: config.PrefixCaching,
 		MaxSequences: network.limits.Sequences, TokenBudget: network.limits.Rows, Costs: config.Costs, Whole: network.textEncoder != nil,
-		States: network.limits.States, Stages: network.encoder.stages, EncodingTokens: network.encoder.capacity,
+		States: network.limits.States, Stages: network.encoder.stages, EncodingTokens: network.encoder.capacity, Watcher: watcher,
 	})
 	go func() {
 		defer close(l.done)
@@ -96,11 +103,13 @@ func Start(network *Network, config Config) *Loop {
 func (l *Loop) serve() {
 	share := l.config.Share
 	defer share.Release()
+	defer l.flushEvents()
 	for share.Acquire(); l.receive(); share.Acquire() {
 		began := time.Now()
 		if !l.step() {
 			break
 		}
+		l.flushEvents()
 		took := time.Since(began)
 		share.Charge(took)
 		if len(l.live) == l.paused {
@@ -109,6 +118,12 @@ func (l *Loop) serve() {
 		l.awaitMasks(took)
 	}
 	l.publish()
+}
+
+func (l *Loop) flushEvents() {
+	if l.config.Events != nil {
+		l.config.Events.Flush()
+	}
 }
 
 // receive acts on the mail, and says whether to run a step.
@@ -139,6 +154,9 @@ func (l *Loop) shutDown() {
 		seq.job.fail(ErrClosed)
 	}
 	l.publish()
+	if l.config.Events != nil {
+		l.config.Events.Close()
+	}
 	l.maskMakers.Wait()
 	l.closeErr = l.network.Close()
 	if drafter := l.config.Speculation.Drafter; drafter != nil {

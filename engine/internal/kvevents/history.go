@@ -1,0 +1,51 @@
+package kvevents
+
+import "sync"
+
+// maxHistoryBytes bounds the history, however many batches it may hold. That is some
+// ten million tokens.
+const maxHistoryBytes = 64 << 20
+
+// history holds the latest batches, numbered from 0. Each subscriber and each replay reads it at
+// its own pace, so none has a queue of its own. It is safe for concurrent use.
+type history struct {
+	maxBatches int
+
+	mu      sync.Mutex
+	batches [][]byte
+	first   uint64 // the number of batches[0]
+	bytes   int
+	grown   chan struct{} // closed, and replaced, by add
+}
+
+func (h *history) add(batch []byte) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.batches, h.bytes = append(h.batches, batch), h.bytes+cap(batch)
+	for len(h.batches) > 1 && (len(h.batches) > h.maxBatches || h.bytes > maxHistoryBytes) {
+		h.bytes -= cap(h.batches[0])
+		h.batches[0] = nil
+		h.batches, h.first = h.batches[1:], h.first+1
+	}
+	close(h.grown)
+	h.grown = make(chan struct{})
+}
+
+// end is the number that the next batch will have.
+func (h *history) end() uint64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.first + uint64(len(h.batches))
+}
+
+// read returns the first batch that is numbered from or higher, and is among the latest few.
+// If there is none yet, the batch is nil, and grown is closed when another is added.
+func (h *history) read(from uint64, latest int) (number uint64, batch []byte, grown <-chan struct{}) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	number = max(from, h.first+uint64(max(0, len(h.batches)-latest)))
+	if i := number - h.first; i < uint64(len(h.batches)) {
+		batch = h.batches[i]
+	}
+	return number, batch, h.grown
+}
