@@ -20,13 +20,15 @@ NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc
 WITH_CUDA := STOIC_CUDA_HOME=$$(kernels/cuda/toolchain/find.sh) && \
 	CGO_CFLAGS=$$(kernels/cuda/toolchain/cflags.sh "$$STOIC_CUDA_HOME/bin/nvcc") && \
 	export STOIC_CUDA_HOME CGO_CFLAGS &&
-ON_EMULATOR := $(WITH_CUDA) export LD_LIBRARY_PATH="$(EMULATOR)" STOIC_TEST_DEVICE=cuda STOIC_TEST_FULL=1 &&
+ON_EMULATOR := $(WITH_CUDA) export LD_LIBRARY_PATH="$(EMULATOR)" STOIC_EMULATOR_DEVICES=8 STOIC_TEST_DEVICE=cuda STOIC_TEST_FULL=1 &&
 MAKE_EMULATOR := $(WITH_CUDA) $(MAKE) -s -j2 -C kernels/cuda/internal/emulator CUDA_HOME="$$STOIC_CUDA_HOME" OUT="$(EMULATOR)"
+# What no tile or plan can change is left to TestConformance, and the slower tests of teams to test-cuda-shards.
+REPEATED_ON_EMULATOR := EveryTileAndPlan/^(sampling|a_cache|loading)|EveryTileAndPlan//^(agrees|a_NaN)|TestTeams//operations/Mix/the_most|TestTeams/one_card/^(operations|Q|.*heads_of)
 ON_QEMU := GOOS=linux GOARCH=arm64 go test -count=1 -exec qemu-aarch64
 # For systems whose code is never run. The cross-builds in cmd/stoic/e2e reuse what this compiles.
 VET_UNOPTIMISED := go vet '-gcflags=all=-N -l -dwarf=false' ./...
 
-.PHONY: build test test-race test-load test-soak test-real test-experts test-agents test-pictures test-retrieval test-eval test-arm64 test-arm64-real test-cuda emulator gpu-kit lint generate bench bench-engine bench-retrieval bench-cuda-host
+.PHONY: build test test-race test-load test-soak test-real test-experts test-agents test-pictures test-retrieval test-eval test-arm64 test-arm64-real test-cuda test-cuda-shards emulator gpu-kit lint generate bench bench-engine bench-retrieval bench-cuda-host
 
 build:
 ifneq ($(and $(NVCC),$(filter linux/amd64,$(shell go env GOOS)/$(shell go env GOARCH))),)
@@ -100,12 +102,19 @@ emulator:
 
 test-cuda: emulator
 	$(MAKE_EMULATOR) test
-	$(ON_EMULATOR) go test -count=1 -tags cuda -timeout 20m ./kernels/cuda/...
-	$(ON_EMULATOR) go test -count=1 -tags cuda -run 'EachArchitecture|CUDA|GPU' ./server ./cmd/stoic
+	$(ON_EMULATOR) go test -count=1 -tags cuda -timeout 20m -skip '$(REPEATED_ON_EMULATOR)' ./kernels/cuda/...
+	$(ON_EMULATOR) go test -count=1 -tags cuda -run 'EachArchitecture|CUDA|GPU' ./server ./cmd/stoic ./engine/internal/memory
 	$(ON_EMULATOR) go test -count=1 -tags cuda -short -timeout 20m -skip 'GGUFAnswers/llama3-Q4_K_M|AnswersOfQuantisedCheckpoints' ./engine
 	$(WITH_CUDA) go test -C cmd/stoic/e2e -count=1 -run CUDA ./...
 	$(MAKE) gpu-kit
-	LD_LIBRARY_PATH="$(EMULATOR)" bin/gpu-kit/run.sh -rehearse "$(TOOLS)/rehearsal.txt"
+	LD_LIBRARY_PATH="$(EMULATOR)" STOIC_EMULATOR_DEVICES=2 bin/gpu-kit/run.sh -rehearse "$(TOOLS)/rehearsal.txt"
+
+# Not in .ci/run, where test-cuda runs a part of it: teams of each size, with NCCL's stand-in and on one card.
+test-cuda-shards: emulator
+	$(ON_EMULATOR) STOIC_TEST_TEAMS=2,4,8 go test -count=1 -tags cuda -timeout 30m -run Team ./kernels/cuda
+	$(ON_EMULATOR) for shared in 0 1; do \
+		STOIC_TEST_SHARED_CARD=$$shared go test -count=1 -tags cuda -run '^TestShards' ./engine || exit; \
+	done
 
 gpu-kit:
 	kernels/cuda/kit/build.sh

@@ -43,6 +43,20 @@ func TestWithoutAUsableGPUAutoSaysSoAndCUDAFails(t *testing.T) {
 	}
 }
 
+func TestShardsUseTheCPUOnlyWhereThereIsNoGPU(t *testing.T) {
+	args := []string{"serve", modeltest.Folder(t, "qwen3"), "--port", "0", "--tensor-parallel-size", "2"}
+	t.Setenv("STOIC_EMULATOR_DEVICES", "1")
+	requireFailure(t, "2 shards need as many GPUs, but the driver sees 1", args...)
+
+	t.Setenv("STOIC_EMULATOR_DEVICES", "2")
+	t.Setenv("VLLM_NCCL_SO_PATH", "libabsent.so.2")
+	requireFailure(t, "several GPUs need NCCL", args...)
+
+	t.Setenv("STOIC_EMULATOR_DEVICES", "0")
+	_, reply := call(t, start(t, nil, args...).err.await(t, readyLine)+"/v1/completions", "", threeTokens)
+	assert.Regexp(t, `"system_fingerprint":"[^"]*-cpu"`, reply)
+}
+
 func TestAModelThatDoesNotFitTheGPUGetsOneLine(t *testing.T) {
 	requireFailure(t, "MiB of memory is free on cuda-", "serve", modeltest.Folder(t, "qwen3"),
 		"--port", "0", "--device", "cuda", "--gpu-memory-utilization", "0.001")
@@ -60,12 +74,19 @@ func TestTheGPUsCacheIsSizedByMemoryUtilization(t *testing.T) {
 }
 
 func TestAGPUFaultFailsRequestsAndTurnsHealthRed(t *testing.T) {
-	serve := start(t, nil, "serve", modeltest.Folder(t, "qwen3"), "--port", "0", "--device", "cuda")
+	t.Setenv("STOIC_EMULATOR_DEVICES", "4")
+	t.Run("alone", func(t *testing.T) { testFault(t, "1", "1") })
+	t.Run("the third of four", func(t *testing.T) { testFault(t, "4", "4") })
+}
+
+// faulty has a bit for each card that is to fault.
+func testFault(t *testing.T, cards, faulty string) {
+	serve := start(t, nil, "serve", modeltest.Folder(t, "qwen3"), "--port", "0", "--device", "cuda", "--tensor-parallel-size", cards)
 	url := serve.err.await(t, readyLine)
 	status, _ := call(t, url+"/health", "", "")
 	assert.Equal(t, http.StatusOK, status)
 
-	t.Setenv("STOIC_EMULATOR_FAULT", "1")
+	t.Setenv("STOIC_EMULATOR_FAULT", faulty)
 	_, reply := call(t, url+"/v1/completions", "", `{"prompt": "hello", "stream": true}`)
 	assert.Regexp(t, `^data: {"error":.*CUDA_ERROR_ILLEGAL_ADDRESS`, reply)
 

@@ -28,6 +28,8 @@ type Subject struct {
 	Tolerance float64
 	// QuantisedTolerance, if it is more, replaces that for quantised weights.
 	QuantisedTolerance float64
+	// MemoryDrift is how many bytes of free memory a driver or other programs may take or give during a test.
+	MemoryDrift int64
 }
 
 // others opens the variants from 1 up.
@@ -135,32 +137,34 @@ func testFarPages(t *testing.T, s Subject) {
 
 func testLoading(t *testing.T, s Subject) {
 	device, limits := s.Open(t, 0), kernels.Limits{Rows: 8, Sequences: 2, Context: 64, Pages: 4}
-	free := func() int64 {
+	footprint := func() kernels.Footprint {
 		footprint, err := device.Footprint(&newNetwork(shapes[0]).layout, limits)
 		require.NoError(t, err)
-		return footprint.Free
+		return footprint
 	}
-	before := free()
+	limits.Pages += int(4 * s.MemoryDrift / footprint().Page) // so that a leak stands out
+	before := footprint().Free
+	requireRestored := func(t *testing.T) { require.InDelta(t, before, footprint().Free, float64(s.MemoryDrift)) }
 
 	t.Run("a failed read fails it", func(t *testing.T) {
 		net, broken := newNetwork(shapes[0]), errors.New("broken")
 		net.layout.Matrices[2].Parts[0].Read = func(int, []byte) error { return fmt.Errorf("a tensor: %w", broken) }
 		_, err := device.Load(t.Context(), &net.layout, limits)
 		require.ErrorIs(t, err, broken)
-		require.Equal(t, before, free())
+		requireRestored(t)
 	})
 	t.Run("a cancelled context stops it", func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
 		_, err := device.Load(ctx, &newNetwork(shapes[0]).layout, limits)
 		require.ErrorIs(t, err, context.Canceled)
-		require.Equal(t, before, free())
+		requireRestored(t)
 	})
 	t.Run("memory counts against the budget until it is freed", func(t *testing.T) {
 		runner, err := device.Load(t.Context(), &newNetwork(shapes[0]).layout, limits)
 		require.NoError(t, err)
-		require.Less(t, free(), before)
+		require.Less(t, footprint().Free, before-s.MemoryDrift)
 		require.NoError(t, runner.Close())
-		require.Equal(t, before, free())
+		requireRestored(t)
 	})
 }

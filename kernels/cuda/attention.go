@@ -23,7 +23,7 @@ const partialBytes = 256 << 20
 // headSizes are those that attention is compiled for. Other heads are padded.
 var headSizes = [...]int{64, 128, C.MAX_HEAD}
 
-// checkAttentions refuses attentions that cannot share one plan of bands.
+// checkAttentions refuses attentions that cannot share their plans of bands.
 func checkAttentions(shapes []kernels.AttentionShape) error {
 	for _, a := range shapes {
 		switch first, largest := shapes[0], slices.Max(headSizes[:]); {
@@ -43,6 +43,10 @@ type attentionMemory struct {
 	// All attentions have these heads, and this direction.
 	heads  C.Heads
 	causal bool
+	// windows are the different ones among them. A step has a plan for each.
+	windows []int
+	// wholeGroup is how many heads share a KV head in the whole model. A shard's share no more.
+	wholeGroup int
 
 	ropes             []rope
 	queries, partials driver.Pointer
@@ -68,6 +72,12 @@ func (p *placer) attentions(layout *kernels.Layout, limits kernels.Limits) (m at
 	size := headSizes[slices.IndexFunc(headSizes[:], func(size int) bool { return size >= shape.HeadSize })]
 	m.attentions, m.causal = layout.Attentions, !shape.Bidirectional
 	m.heads = C.Heads{heads: C.int32_t(shape.Heads), kv_heads: C.int32_t(shape.KVHeads), size: C.int32_t(shape.HeadSize), padded: C.int32_t(size)}
+	for _, a := range layout.Attentions {
+		if !slices.Contains(m.windows, a.Window) {
+			m.windows = append(m.windows, a.Window)
+		}
+	}
+	m.wholeGroup = wholeOf(layout).Attentions[0].Heads / wholeOf(layout).Attentions[0].KVHeads
 	m.heads.query_stride = C.int32_t(shape.QueryStride())
 
 	rows := roundUp(limits.Rows, C.STRIP_ROWS)
@@ -112,14 +122,18 @@ func (l *launcher) Attend(dst, qkv kernels.Buffer, a kernels.Attention) {
 	}
 	run(l, l.kernels.rotate, grid{l.rows, ceilDiv(shape.Heads+2*shape.KVHeads, warps), 1}, warps*warp, rotate)
 
+	plan := slices.Index(l.windows, shape.Window)
 	params := &C.AttendParams{
-		step: l.step, queries: C.uint64_t(l.queries), partials: C.uint64_t(l.partials), cache: cache,
-		dst: l.buffers[dst-1].tiled, qkv: rotate.qkv, heads: l.heads, window: C.int32_t(shape.Window), causal: flag(l.causal),
+		step: l.step, plan: l.step + C.uint64_t(planOffset(plan)), queries: C.uint64_t(l.queries), partials: C.uint64_t(l.partials), cache: cache,
+		qkv: rotate.qkv, heads: l.heads, window: C.int32_t(shape.Window), causal: flag(l.causal),
 		factor: C.float(math.Log2E * shape.Scale),
 	}
 	size := int(l.heads.padded)
-	shares := ceilDiv(size, C.BLOCK_VALUES)
-	run(l, l.kernels.wide[size], grid{l.wide, shape.KVHeads, shares}, C.WIDE_WARPS*warp, params)
-	run(l, l.kernels.narrow[size], grid{l.narrow, shape.KVHeads, shares}, warp, params)
-	run(l, l.kernels.fold, grid{l.folds, shape.KVHeads, 1}, 256, params)
+	bands, blocksPerHead := l.bands[plan], ceilDiv(size, C.BLOCK_VALUES)
+	l.whole(l.buffers[dst-1], operand, l.rows, shape.Shares, func(own buffer) {
+		params.dst = own.tiled
+		run(l, l.kernels.wide[size], grid{bands.wide, shape.KVHeads, blocksPerHead}, C.WIDE_WARPS*warp, params)
+		run(l, l.kernels.narrow[size], grid{bands.narrow, shape.KVHeads, blocksPerHead}, warp, params)
+		run(l, l.kernels.fold, grid{bands.folds, shape.KVHeads, 1}, 256, params)
+	})
 }

@@ -6,7 +6,6 @@ package cuda
 import "C"
 
 import (
-	"slices"
 	"unsafe"
 
 	"github.com/stoic-llm/stoic/kernels"
@@ -15,16 +14,15 @@ import (
 
 // batch is a step in the form that the kernels read. Its slices are reused.
 type batch struct {
-	rows                []C.Row
-	pages               []int32
-	narrow, wide, folds []C.Band
-	sequences           []C.Sequence // if the model has recurrences
-	saves               []C.Save
-	outputs             []C.Output
-	edits               []kernels.Edit
-	inputs              [][]float32
-	padding             int
-	partials            int // how many the bands use
+	rows      []C.Row
+	pages     []int32
+	plans     []plan       // one for each window
+	sequences []C.Sequence // if the model has recurrences
+	saves     []C.Save
+	outputs   []C.Output
+	edits     []kernels.Edit
+	inputs    [][]float32
+	padding   int
 
 	// Outputs that share a mask's memory share one copy of it.
 	masks      [][]uint32
@@ -40,12 +38,8 @@ type maskKey struct {
 // Edits go to the device as they are.
 var _ [C.sizeof_Edit]struct{} = [unsafe.Sizeof(kernels.Edit{})]struct{}{}
 
-const wideQueries = C.WIDE_WARPS * C.WARP_QUERIES
-
-func (b *batch) describe(step *kernels.Step, attentions []kernels.AttentionShape, multiprocessors, partialRoom int) {
-	b.rows, b.pages, b.narrow, b.wide = b.rows[:0], b.pages[:0], b.narrow[:0], b.wide[:0]
-	b.folds, b.outputs, b.edits, b.padding = b.folds[:0], b.outputs[:0], b.edits[:0], step.Padding
-
+func (b *batch) describe(step *kernels.Step, m *attentionMemory, multiprocessors, partialRoom int) {
+	b.rows, b.pages, b.outputs, b.edits, b.padding = b.rows[:0], b.pages[:0], b.outputs[:0], b.edits[:0], step.Padding
 	b.sequences, b.saves = b.sequences[:0], b.saves[:0]
 
 	clear(b.inputs)
@@ -57,13 +51,16 @@ func (b *batch) describe(step *kernels.Step, attentions []kernels.AttentionShape
 		if len(seq.Saves) > 0 {
 			b.addState(&seq, len(b.rows))
 		}
+		if len(m.attentions) > 0 {
+			b.pages = append(b.pages, seq.Pages[:pagesOf(&seq)]...)
+		}
 		for i := seq.Offset; i < seq.Offset+seq.Count; i++ {
 			row := len(b.rows)
 			token, position, page := step.Tokens[row], step.Positions[row], int32(0)
 			if len(step.Inputs) > 0 && step.Inputs[row] != nil {
 				token, b.inputs = ^int32(len(b.inputs)), append(b.inputs, step.Inputs[row])
 			}
-			if len(attentions) > 0 {
+			if len(m.attentions) > 0 {
 				page = seq.Pages[i/kernels.PageSize]
 			}
 			b.rows = append(b.rows, C.Row{
@@ -72,67 +69,15 @@ func (b *batch) describe(step *kernels.Step, attentions []kernels.AttentionShape
 			})
 		}
 	}
-	if len(attentions) > 0 {
-		b.planAttention(step, &attentions[0], multiprocessors, partialRoom)
+	if b.plans == nil {
+		b.plans = make([]plan, len(m.windows))
+	}
+	for i, window := range m.windows {
+		b.plans[i].cut(step, &m.attentions[0], window, multiprocessors, partialRoom)
 	}
 	for i := range step.Outputs {
 		b.addOutput(&step.Outputs[i])
 	}
-}
-
-// planAttention cuts the step's queries into bands, which all attentions share.
-func (b *batch) planAttention(step *kernels.Step, shape *kernels.AttentionShape, multiprocessors, partialRoom int) {
-	group := shape.Heads / shape.KVHeads
-	wideBands := 0
-	for _, seq := range step.Sequences {
-		if seq.Count*group > C.WARP_QUERIES {
-			wideBands += ceilDiv(seq.Count*group, wideQueries)
-		}
-	}
-	// Each split of a narrow band gets a block of its own, which evens out the blocks'
-	// work. A wide band's partials are four times as large, so wide bands are cut only
-	// when there are too few of them to fill the card.
-	cutWide := wideBands*shape.KVHeads < multiprocessors
-	b.partials = 0
-
-	row := 0
-	for _, seq := range step.Sequences {
-		band := C.Band{row: C.int32_t(row), offset: C.int32_t(seq.Offset), pages: C.int32_t(len(b.pages)), partial: -1}
-		for first, queries := 0, seq.Count*group; first < queries; first += wideQueries {
-			count := min(wideQueries, queries-first)
-			keys := seq.Offset + (first+count-1)/group + 1
-			if shape.Bidirectional {
-				keys = seq.Offset + seq.Count
-				band.offset = C.int32_t(keys)
-			}
-			band.first, band.queries, band.splits = C.int32_t(first), C.int32_t(count), C.int32_t(ceilDiv(keys, C.SPLIT_KEYS))
-			if queries <= C.WARP_QUERIES {
-				b.narrow = b.addBand(b.narrow, band, true, partialRoom)
-			} else {
-				b.wide = b.addBand(b.wide, band, cutWide, partialRoom)
-			}
-		}
-		b.pages = append(b.pages, seq.Pages[:ceilDiv(seq.Offset+seq.Count, kernels.PageSize)]...)
-		row += seq.Count
-	}
-	slices.Reverse(b.wide) // a prompt's last band is its longest, and should not start last
-}
-
-// addBand lists a band whole, or if asked and there is room, split by split.
-func (b *batch) addBand(bands []C.Band, band C.Band, cut bool, room int) []C.Band {
-	need := int(band.splits * band.queries)
-	if !cut || band.splits == 1 || b.partials+need > room {
-		return append(bands, band)
-	}
-	band.partial = C.int32_t(b.partials)
-	b.partials += need
-	b.folds = append(b.folds, band)
-	for split := range band.splits {
-		one := band
-		one.first_split, one.splits, one.partial = split, 1, band.partial+split*band.queries
-		bands = append(bands, one)
-	}
-	return bands
 }
 
 func (b *batch) addOutput(out *kernels.Output) {
@@ -176,15 +121,18 @@ func (b *batch) pad(rows int) {
 
 // encode appends the batch to dst[:0], as it will lie at base on the device.
 func (b *batch) encode(dst []byte, base driver.Pointer) []byte {
-	dst = append(dst[:0], make([]byte, C.sizeof_Step)...)
+	dst = append(dst[:0], make([]byte, planOffset(len(b.plans)))...)
 	put := func(section []byte) C.uint64_t {
 		start := roundUp(len(dst), 16)
 		dst = append(append(dst, make([]byte, start-len(dst))...), section...)
 		return C.uint64_t(base) + C.uint64_t(start)
 	}
 	bands := func(list []C.Band) C.Bands { return C.Bands{bands: put(bytesOf(list)), count: C.int64_t(len(list))} }
+	for i, p := range b.plans {
+		placed := C.Plan{narrow: bands(p.narrow), wide: bands(p.wide), folds: bands(p.folds)}
+		*(*C.Plan)(unsafe.Pointer(&dst[planOffset(i)])) = placed
+	}
 	header := C.Step{
-		narrow: bands(b.narrow), wide: bands(b.wide), folds: bands(b.folds),
 		rows: put(bytesOf(b.rows)), pages: put(bytesOf(b.pages)), outputs: put(bytesOf(b.outputs)), edits: put(bytesOf(b.edits)),
 		sequences: put(bytesOf(b.sequences)), saves: put(bytesOf(b.saves)), sequence_count: C.int32_t(len(b.sequences)),
 		output_count: C.int32_t(len(b.outputs)), padding: C.int32_t(b.padding),

@@ -24,8 +24,12 @@ func open(t testing.TB) *Device {
 // conform compares the device as it is with the device after each of so many changes that
 // must not matter.
 func conform(t *testing.T, changes int, change func(d *Device, i int)) {
+	drift := int64(64 << 20)
+	if emulated(t) {
+		drift = 0
+	}
 	conformance.Run(t, conformance.Subject{
-		Tolerance: 0.06, QuantisedTolerance: 0.1, LastVariant: changes,
+		MemoryDrift: drift, Tolerance: 0.06, QuantisedTolerance: 0.1, LastVariant: changes,
 		Open: func(t *testing.T, variant int) kernels.Device {
 			device := open(t)
 			if variant > 0 {

@@ -21,6 +21,9 @@ type Options struct {
 	MemoryShare float64
 }
 
+// ErrNoGPU is matched by the error of New or NewTeam when there is no driver or no card.
+var ErrNoGPU = driver.ErrNoGPU
+
 // headroom is left for what the driver allocates later: graphs, a larger step.
 const headroom = 256 << 20
 
@@ -34,17 +37,24 @@ type Device struct {
 	// of the driver. A channel, unlike a mutex, serves its waiters in order.
 	turn chan struct{}
 	free atomic.Int64
+
+	team *team // nil for a lone device
+	rank int
 }
 
 // New opens the first GPU, and loads the kernels.
-func New(opts Options) (*Device, error) {
-	gpu, err := driver.Open()
+func New(opts Options) (*Device, error) { return openCard(opts, 0) }
+
+func openCard(opts Options, card int) (*Device, error) {
+	stepping.RLock()
+	gpu, err := driver.Open(card)
+	stepping.RUnlock()
 	if err != nil {
 		return nil, err
 	}
 	d := &Device{gpu: gpu, partialLimit: math.MaxInt, turn: make(chan struct{}, 1)}
 	if err := d.do(func() error { return d.prepare(opts) }); err != nil {
-		return nil, errors.Join(err, gpu.Close())
+		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
 }
@@ -64,6 +74,8 @@ func (d *Device) prepare(opts Options) error {
 
 // do takes a turn, and runs f on a thread that has the device's context.
 func (d *Device) do(f func() error) error {
+	stepping.RLock()
+	defer stepping.RUnlock()
 	d.turn <- struct{}{}
 	defer func() { <-d.turn }()
 	return d.gpu.Do(f)
@@ -121,7 +133,11 @@ func (d *Device) Load(ctx context.Context, layout *kernels.Layout, limits kernel
 }
 
 // Close implements [kernels.Device].
-func (d *Device) Close() error { return d.gpu.Close() }
+func (d *Device) Close() error {
+	stepping.RLock()
+	defer stepping.RUnlock()
+	return d.gpu.Close()
+}
 
 func ceilDiv[T int | int64](n, unit T) T { return (n + unit - 1) / unit }
 func roundUp[T int | int64](n, unit T) T { return ceilDiv(n, unit) * unit }

@@ -49,6 +49,11 @@ func mostTiles(rows, experts, chosen, height int) int {
 	return min(active+(rows*chosen-active)/height, experts*ceilDiv(rows, height))
 }
 
+// mostSlots bounds the slots of so many rows, with the gaps between experts.
+func mostSlots(rows int, shape *kernels.MixtureShape) int {
+	return mostTiles(rows, len(shape.Up), shape.Chosen, C.STRIP_ROWS) * C.STRIP_ROWS
+}
+
 // pickExpertTile picks a tile for a step of so many rows, as if routing were even.
 func pickExpertTile(tiles []tile, rows, experts, chosen, columns, multiprocessors int) *tile {
 	active := float64(experts) * (1 - math.Pow(1-float64(chosen)/float64(experts), float64(rows)))
@@ -87,19 +92,27 @@ func (l *launcher) Mix(dst, src, scores, shared kernels.Buffer, m kernels.Mixtur
 	upTile, upTable := plan(up, l.mixing.upTiles)
 	downTile, downTable := plan(down, l.mixing.downTiles)
 	inputs, activated := l.tiled(l.mixing.slots, int(from.width)), l.tiled(l.mixing.activated, down.width)
-	outputs := plain(l.mixing.slots, int(to.plain.stride))
+	outputs := plain(l.mixing.slots, roundUp(down.outputs, C.OUTPUT_UNIT))
 
 	// A few blocks for each multiprocessor, if a bundle has pieces of 8 values for so many.
 	threads := max(4*warp, roundUp(experts, warp))
 	shares := min(ceilDiv(8*l.gpu.Multiprocessors, bundles), ceilDiv(bundleRows*int(from.width)/8, threads))
 	run(l, l.kernels.dispatch, grid{bundles, shares, 1}, threads, &C.DispatchParams{routing: routing, dst: inputs, src: from, up: upTable, down: downTable})
 
-	l.multiplyTiles(buffer{tiled: activated}, inputs, up, upTile, int(upTable.length)*upTile.rows, l.mixing.upTiles)
+	l.whole(buffer{tiled: activated}, operand, mostSlots(l.rows, shape), up.shares, func(own buffer) {
+		l.multiplyTiles(own, inputs, up, upTile, int(upTable.length)*upTile.rows, l.mixing.upTiles)
+	})
 	l.multiplyTiles(buffer{plain: outputs}, activated, down, downTile, int(downTable.length)*downTile.rows, l.mixing.downTiles)
 
-	params := &C.CombineParams{routing: routing, dst: to.plain, outputs: outputs, scores: l.buffers[scores-1].plain, width: to.tiled.width}
+	// A member combines its own columns, and so gathers one row where a token has several slots.
+	first, width := l.ownShare(down.shares, int(to.tiled.width))
+	params := &C.CombineParams{routing: routing, outputs: outputs, scores: l.buffers[scores-1].plain, width: C.int32_t(roundUp(width, 4))}
 	if shared != 0 {
 		params.shared = l.buffers[shared-1].plain
+		params.shared.data += C.uint64_t(4 * first)
 	}
-	run(l, l.kernels.combine, grid{l.rows, ceilDiv(int(params.width), 4*C.COMBINE_THREADS), 1}, C.COMBINE_THREADS, params)
+	l.whole(*to, sums, l.rows, down.shares, func(own buffer) {
+		params.dst = own.plain
+		run(l, l.kernels.combine, grid{l.rows, ceilDiv(width, 4*C.COMBINE_THREADS), 1}, C.COMBINE_THREADS, params)
+	})
 }

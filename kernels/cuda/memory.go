@@ -35,7 +35,7 @@ func checkSupport(layout *kernels.Layout, limits kernels.Limits) error {
 		return fmt.Errorf("max-num-batched-tokens is %d, but the CUDA device takes at most %d", limits.Rows, maxRows)
 	}
 	for _, s := range stacksOf(layout) {
-		if isQuantised(s.matrices[0]) {
+		if s.quantised {
 			if err := checkPieces(s); err != nil {
 				return err
 			}
@@ -52,15 +52,17 @@ func inputBytes(layout *kernels.Layout, limits kernels.Limits) int64 {
 // matrix is a stack of weights on the device. The rows of a gated matrix alternate
 // between the gate and the up projection.
 type matrix struct {
-	width   int // its inputs, padded
-	columns int // the outputs to compute: all that a reader of them will load, or the most of any one product
+	width      int // its inputs, padded
+	outputs    int // the rows of its parts
+	columns    int // the outputs to compute: all that a reader of them will load, or the most of any one product
+	activation kernels.Activation
+	shares     kernels.Shares
 	// A quantised matrix has products, in place of the fields below.
 	products []product
 
-	weights    C.Tiled
-	rows       int            // of each matrix in the stack, padded
-	bias       driver.Pointer // or zero
-	activation kernels.Activation
+	weights C.Tiled
+	rows    int            // of each matrix in the stack, padded
+	bias    driver.Pointer // or zero
 }
 
 // buffer is activations. Those that feed a product are 16-bit and tiled, and the
@@ -86,6 +88,7 @@ type memory struct {
 	mixing   mixing
 	// reordered holds the inputs of a product that has an order.
 	reordered driver.Pointer
+	exchange  exchange
 
 	hidden  driver.Pointer // the rows whose logits are being computed
 	logits  C.Plain
@@ -118,15 +121,15 @@ func (p *placer) zeroed(elementBytes, rows, width int) driver.Pointer {
 // matrix lays out a stack.
 func (p *placer) matrix(s stack) matrix {
 	w, count := s.matrices[0], len(s.matrices)
-	m := matrix{width: roundUp(w.Inputs, C.INPUT_UNIT)}
-	if isQuantised(w) {
+	m := matrix{width: roundUp(w.Inputs, C.INPUT_UNIT), outputs: w.Rows(), activation: w.Activation, shares: w.Shares}
+	if s.quantised {
 		m.products = p.products(s)
 		for _, product := range m.products {
 			m.columns = max(m.columns, product.columns)
 		}
 		return m
 	}
-	m.activation, m.rows, m.columns = w.Activation, roundUp(w.Rows(), C.OUTPUT_UNIT), roundUp(w.Rows(), C.INPUT_UNIT)
+	m.rows, m.columns = roundUp(w.Rows(), C.OUTPUT_UNIT), roundUp(w.Rows(), C.INPUT_UNIT)
 	if w.Activation == kernels.Gated {
 		m.columns = m.rows
 	}
@@ -160,7 +163,7 @@ func operandType(layout *kernels.Layout) kernels.DType {
 
 // place lays a model out. With an alloc that only counts, it measures it.
 func place(layout *kernels.Layout, limits kernels.Limits, alloc func(bytes int64) driver.Pointer) *memory {
-	m := &memory{dtype: operandType(layout), eps: layout.NormEps, vocabulary: layout.Vocabulary, mixtures: layout.Mixtures}
+	m := &memory{dtype: operandType(wholeOf(layout)), eps: layout.NormEps, vocabulary: layout.Vocabulary, mixtures: layout.Mixtures}
 	p := &placer{m, alloc}
 
 	m.matrices = make([]matrix, len(layout.Matrices))
@@ -187,6 +190,7 @@ func place(layout *kernels.Layout, limits kernels.Limits, alloc func(bytes int64
 	m.mixing, m.reordered = p.mixing(layout, limits), p.reordering(layout, limits)
 	m.attentionMemory = p.attentions(layout, limits)
 	m.stateMemory = p.recurrences(layout, limits)
+	m.exchange = p.placeExchange(layout, limits)
 	return m
 }
 

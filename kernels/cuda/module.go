@@ -46,6 +46,8 @@ type module struct {
 	pack, embed, embedQuantised, importRows, concat, norm, gather, angles, rotate, fold, sample driver.Kernel
 	route, dispatch, combine, recur, addInput, concatSums, reorder                              driver.Kernel
 
+	spreadSums, spreadOperand, pickEmbeddings driver.Kernel
+
 	narrow, wide map[int]driver.Kernel // attention, by head size
 	// The tiles, smallest first: for 16-bit weights, for quantised ones, and for quantised experts.
 	tiles, quantisedTiles, quantisedExpertTiles []tile
@@ -74,6 +76,7 @@ func loadModule(gpu *driver.GPU, fatbin []byte) (*module, error) {
 		fold: find("fold_splits", 0), sample: find("sample", C.SAMPLE_SHARED_BYTES),
 		route: find("route", 4*C.MAX_EXPERTS), dispatch: find("dispatch", C.DISPATCH_SHARED_BYTES), combine: find("combine", 0),
 		recur: find("recur", C.DELTA_SHARED_BYTES), addInput: find("add_input", 0), concatSums: find("concat_sums", 0),
+		spreadSums: find("spread_sums", 0), spreadOperand: find("spread_operand", 0), pickEmbeddings: find("pick_embeddings", 0),
 		reorder: find("reorder", 0), narrow: map[int]driver.Kernel{}, wide: map[int]driver.Kernel{},
 	}
 	for _, size := range headSizes {

@@ -6,6 +6,7 @@ package cuda
 import "C"
 
 import (
+	"math"
 	"math/bits"
 	"unsafe"
 
@@ -14,7 +15,12 @@ import (
 )
 
 // extents size a step's grids. Those of a graph are upper bounds.
-type extents struct{ rows, sequences, narrow, wide, folds, outputs int }
+type extents struct {
+	rows, sequences, outputs int
+	bands                    []bandCounts // for each plan
+}
+
+type bandCounts struct{ narrow, wide, folds int }
 
 // launcher implements [kernels.Ops] by launching kernels, until one fails.
 type launcher struct {
@@ -37,7 +43,7 @@ type grid = [3]int
 
 // run launches a kernel, unless it has nothing to do.
 func run[Params any](l *launcher, kernel driver.Kernel, blocks grid, threads int, params *Params) {
-	if l.err == nil && blocks[0] > 0 {
+	if l.err == nil && blocks[0] > 0 && blocks[1] > 0 {
 		l.err = l.gpu.Launch(kernel, blocks, threads, unsafe.Pointer(params))
 	}
 }
@@ -53,15 +59,25 @@ func flag(set bool) C.int32_t {
 func rowThreads(m C.Tiled) int { return min(512, roundUp(int(m.width)/8, warp)) }
 
 func (l *launcher) Embed(residual kernels.Buffer, table kernels.Matrix, scale float32) {
-	m, to := &l.matrices[table-1], &l.buffers[residual-1]
+	if m, to := &l.matrices[table-1], l.buffers[residual-1]; m.shares != nil {
+		l.embedTogether(to, m, scale)
+	} else {
+		l.embed(to, m, scale, 0, l.rows)
+	}
+}
+
+// embed looks up a run of the step's rows in this member's share of a table.
+func (l *launcher) embed(to buffer, m *matrix, scale float32, firstRow, rows int) {
+	firstToken, tokens := l.ownShare(m.shares, math.MaxInt32)
+	lookup := C.Lookup{step: l.step, first_row: C.int32_t(firstRow), first_token: C.int32_t(firstToken), tokens: C.int32_t(tokens)}
 	if m.products != nil {
-		run(l, l.kernels.embedQuantised, grid{l.rows, 1, 1}, rowThreads(to.tiled), &C.EmbedQuantisedParams{
-			step: l.step, table: m.products[0].weights, residual: to.plain, width: C.int32_t(to.width), padded: to.tiled.width, scale: C.float(scale),
+		run(l, l.kernels.embedQuantised, grid{rows, 1, 1}, rowThreads(to.tiled), &C.EmbedQuantisedParams{
+			lookup: lookup, table: m.products[0].weights, residual: to.plain, width: C.int32_t(to.width), padded: to.tiled.width, scale: C.float(scale),
 		})
 		return
 	}
-	run(l, l.kernels.embed, grid{l.rows, 1, 1}, rowThreads(m.weights), &C.EmbedParams{
-		step: l.step, table: m.weights, residual: to.plain, width: C.int32_t(to.width), scale: C.float(scale),
+	run(l, l.kernels.embed, grid{rows, 1, 1}, rowThreads(m.weights), &C.EmbedParams{
+		lookup: lookup, table: m.weights, residual: to.plain, width: C.int32_t(to.width), scale: C.float(scale),
 	})
 }
 
@@ -122,7 +138,8 @@ func (l *launcher) multiply(dst buffer, src C.Tiled, m *matrix, rows int) {
 	if m.products != nil {
 		tiles = l.kernels.quantisedTiles
 	}
-	l.multiplyTiles(dst, src, m, pickTile(tiles, 1, rows, m.columns, l.gpu.Multiprocessors), rows, 0)
+	t := pickTile(tiles, 1, rows, m.columns, l.gpu.Multiprocessors)
+	l.whole(dst, useOf(m.activation), rows, m.shares, func(own buffer) { l.multiplyTiles(own, src, m, t, rows, 0) })
 }
 
 // multiplyTiles launches a product in tile t. If table is not zero, it lists the rows
@@ -160,6 +177,9 @@ func (l *launcher) Sample(src kernels.Buffer, head kernels.Matrix) {
 		rows := min(logitRows, l.outputs-first)
 		run(l, l.kernels.gather, grid{rows, 1, 1}, rowThreads(from), &C.GatherParams{step: l.step, dst: hidden, src: from, first: C.int32_t(first)})
 		l.multiply(buffer{plain: l.logits}, hidden, &l.matrices[head-1], rows)
+		if !l.answering() {
+			continue
+		}
 		run(l, l.kernels.sample, grid{rows, 1, 1}, threads, &C.SampleParams{
 			step: l.step, logits: l.logits, results: C.uint64_t(l.results), first: C.int32_t(first), vocabulary: C.int32_t(l.vocabulary),
 		})

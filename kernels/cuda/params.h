@@ -52,6 +52,9 @@ enum {
   COMBINE_THREADS = 128,
   DISPATCH_SHARED_BYTES = 9 << 10,
 
+  MAX_MEMBERS = 32,  // of a team
+  SPREAD_THREADS = 128,
+
   ID_BITS = 23,  // see ranks.cuh
   SAMPLE_SHARED_BYTES = 25 << 10,
   BLOCK_SCRATCH_BYTES = 256,
@@ -119,13 +122,19 @@ typedef struct {
   int32_t pages;        // where its page table starts in Step.pages
   int32_t first, queries;
   int32_t first_split, splits;
-  int32_t partial;  // its first partial, or -1 if it has all the splits
+  int32_t partial;  // its first partial, or -1 if it has all the splits that its queries see
 } Band;
 
 typedef struct {
   DEVICE(const Band) bands;
   int64_t count;
 } Bands;
+
+// Plan is a step's work for the attentions that have one window. The plans follow the Step in memory.
+typedef struct {
+  Bands narrow, wide;
+  Bands folds;  // bands whose splits were computed apart
+} Plan;
 
 // Sequence is one that has recurrent state.
 typedef struct {
@@ -152,8 +161,6 @@ typedef struct {
 } Output;
 
 typedef struct {
-  Bands narrow, wide;
-  Bands folds;  // bands whose splits were computed apart
   DEVICE(const Row) rows;
   DEVICE(const int32_t) pages;
   DEVICE(const Output) outputs;
@@ -223,8 +230,16 @@ typedef struct {
   int32_t first, step;             // row i of the part becomes row first + i*step of its matrix
 } PackParams;
 
+// Lookup says which rows a launch embeds, and which tokens its table holds. A row
+// whose token is another member's is left as it is.
 typedef struct {
   DEVICE(const Step) step;
+  int32_t first_row;  // of the step; it becomes row 0 of the residual
+  int32_t first_token, tokens;
+} Lookup;
+
+typedef struct {
+  Lookup lookup;
   Tiled table;
   Plain residual;
   int32_t width;  // unpadded
@@ -232,7 +247,7 @@ typedef struct {
 } EmbedParams;
 
 typedef struct {
-  DEVICE(const Step) step;
+  Lookup lookup;
   Quantised table;
   Plain residual;
   int32_t width, padded;
@@ -336,7 +351,7 @@ typedef struct {
   Routing routing;
   Plain dst, outputs;
   Plain scores, shared;  // shared.data may be null
-  int32_t width;         // padded
+  int32_t width;         // a multiple of 4
 } CombineParams;
 
 typedef struct {
@@ -375,6 +390,7 @@ typedef struct {
 
 typedef struct {
   DEVICE(const Step) step;
+  DEVICE(const Plan) plan;
   DEVICE(const uint16_t) queries;
   DEVICE(float) partials;
   Cache cache;
@@ -417,3 +433,29 @@ typedef struct {
   int32_t first;  // output
   int32_t vocabulary;
 } SampleParams;
+
+// Gathered is the slots of a team's members, end to end. See spread.cu.
+typedef struct {
+  int64_t slot_bytes;
+  int32_t members;
+  int32_t starts[MAX_MEMBERS + 1];  // of each member's share, and then the end of the last
+} Gathered;
+
+typedef struct {
+  Gathered gathered;
+  Plain dst, first_slot;
+  int32_t width;  // padded
+} SpreadSumsParams;
+
+typedef struct {
+  Gathered gathered;
+  Tiled dst, first_slot;
+  int32_t rows;
+} SpreadOperandParams;
+
+typedef struct {
+  DEVICE(const Step) step;
+  Gathered gathered;
+  Plain dst, first_slot;
+  int32_t first_row, width;  // as in Lookup; padded
+} PickParams;

@@ -54,10 +54,12 @@ func (b *batch) addState(seq *kernels.Sequence, row int) {
 
 func (l *launcher) Recur(dst, src, rates kernels.Buffer, layer kernels.Recurrence) {
 	r := &l.recurrences[layer-1]
-	run(l, l.kernels.recur, grid{l.sequences, len(r.Heads), 1}, 2*r.ValueSize, &C.RecurParams{
-		step: l.step, dst: l.buffers[dst-1].tiled, src: l.buffers[src-1].plain, rates: l.buffers[rates-1].plain,
-		heads: C.uint64_t(r.headTable), filter: l.vector(r.Filter), norm: l.vector(r.Norm),
-		states: C.uint64_t(l.states) + C.uint64_t(r.offset), slot_stride: C.int64_t(l.slotBytes / 4),
-		key_size: C.int32_t(r.KeySize), value_size: C.int32_t(r.ValueSize), taps: C.int32_t(r.Taps), eps: C.float(l.eps),
+	l.whole(l.buffers[dst-1], operand, l.rows, r.Shares, func(own buffer) {
+		run(l, l.kernels.recur, grid{l.sequences, len(r.Heads), 1}, 2*r.ValueSize, &C.RecurParams{
+			step: l.step, dst: own.tiled, src: l.buffers[src-1].plain, rates: l.buffers[rates-1].plain,
+			heads: C.uint64_t(r.headTable), filter: l.vector(r.Filter), norm: l.vector(r.Norm),
+			states: C.uint64_t(l.states) + C.uint64_t(r.offset), slot_stride: C.int64_t(l.slotBytes / 4),
+			key_size: C.int32_t(r.KeySize), value_size: C.int32_t(r.ValueSize), taps: C.int32_t(r.Taps), eps: C.float(l.eps),
+		})
 	})
 }

@@ -17,7 +17,7 @@ import (
 func (p *placer) reordering(layout *kernels.Layout, limits kernels.Limits) driver.Pointer {
 	rows, values := map[kernels.Matrix]int{}, 0
 	for _, shape := range layout.Mixtures {
-		slots := mostTiles(limits.Rows, len(shape.Up), shape.Chosen, C.STRIP_ROWS) * C.STRIP_ROWS
+		slots := mostSlots(limits.Rows, &shape)
 		rows[shape.Up[0]], rows[shape.Down[0]] = slots, slots
 	}
 	for i, m := range p.matrices {

@@ -72,6 +72,9 @@ func (r *runner) allocate(layout *kernels.Layout) (err error) {
 func (r *runner) fetch(src driver.Pointer, bytes int) (err error) {
 	gpu := r.device.gpu
 	if small := r.fetched; len(small) < bytes {
+		if err := gpu.Synchronize(); err != nil { // so that no gather waits: see stepping
+			return err
+		}
 		if r.fetched, err = gpu.AllocPinned(withSpare(bytes)); small != nil {
 			err = cmp.Or(err, gpu.FreePinned(small))
 		}
@@ -82,30 +85,32 @@ func (r *runner) fetch(src driver.Pointer, bytes int) (err error) {
 	return gpu.Download(r.fetched[:bytes], src)
 }
 
+// answering is false for the members of a team whose results nobody takes.
+func (r *runner) answering() bool { return r.device.rank == 0 }
+
+// replayable tells whether a step has only narrow bands, and few rows. All members of a team decide alike.
+func (r *runner) replayable(step *kernels.Step) bool {
+	return r.causal && r.device.canCapture() && len(step.Tokens) <= maxGraphRows &&
+		!slices.ContainsFunc(step.Sequences, func(seq kernels.Sequence) bool { return seq.Count*r.wholeGroup > C.WARP_QUERIES })
+}
+
 func (r *runner) Submit(step *kernels.Step, forward func(kernels.Ops)) error {
-	gpu := r.device.gpu
-	r.batch.describe(step, r.attentions, gpu.Multiprocessors, min(r.partialRoom, r.device.partialLimit))
+	d := r.device
+	r.batch.describe(step, &r.attentionMemory, d.gpu.Multiprocessors, min(r.partialRoom, d.partialLimit))
 	r.exports = step.Exports
-	rows := len(step.Tokens)
-	decoding := r.causal && len(r.batch.wide) == 0 && rows <= maxGraphRows
-	if decoding {
-		rows = min(graphRows(rows), r.limits.Rows)
-		r.batch.pad(rows)
+	replaying := r.replayable(step)
+	if replaying {
+		r.batch.pad(min(graphRows(len(step.Tokens)), r.limits.Rows))
 	}
 
-	r.device.turn <- struct{}{}
-	err := gpu.Do(func() (err error) {
-		if err = r.sendBatch(); err != nil {
-			return err
-		}
-		if decoding {
-			err = r.replay(rows, forward)
-		} else {
-			b := &r.batch
-			err = r.launch(extents{rows, len(b.sequences), len(b.narrow), len(b.wide), len(b.folds), len(b.outputs)}, forward)
-		}
-		switch {
-		case err != nil:
+	if d.team == nil { // a member is inside its team's lock
+		stepping.RLock()
+		defer stepping.RUnlock()
+	}
+	d.turn <- struct{}{}
+	err := d.gpu.Do(func() error {
+		switch err := r.start(replaying, forward); {
+		case err != nil || !r.answering():
 			return err
 		case len(step.Exports) > 0:
 			return r.fetch(driver.Pointer(r.exported.data), 4*len(step.Exports)*int(r.exported.stride))
@@ -113,11 +118,43 @@ func (r *runner) Submit(step *kernels.Step, forward func(kernels.Ops)) error {
 		return r.fetch(r.results, len(step.Outputs)*C.sizeof_Result)
 	})
 	if err != nil {
+		if d.team != nil {
+			d.team.fail(d.rank, err) // or the stream might wait for a gather for ever
+		}
 		// What was queued must not still be reading the staged batch at the next step.
-		_ = gpu.Do(gpu.Synchronize)
-		<-r.device.turn
+		_ = d.gpu.Do(d.gpu.Synchronize)
+		<-d.turn
 	}
 	return err
+}
+
+// start queues the batch's copy and the forward pass. In a team, no member starts the pass
+// until all have allocated and captured what they need: see stepping.
+func (r *runner) start(replaying bool, forward func(kernels.Ops)) error {
+	grew, err := r.sendBatch()
+	if err != nil {
+		return err
+	}
+	rows := len(r.batch.rows)
+	_, captured := r.graphs[rows]
+	if replaying && !captured {
+		if err := r.capture(rows, forward); err != nil {
+			return err
+		}
+	}
+	if grew || replaying && !captured {
+		if _, err := r.device.meet(0); err != nil {
+			return err
+		}
+	}
+	if replaying {
+		return r.device.gpu.Replay(r.graphs[rows])
+	}
+	e := extents{rows: rows, sequences: len(r.batch.sequences), outputs: len(r.batch.outputs)}
+	for _, p := range r.batch.plans {
+		e.bands = append(e.bands, bandCounts{len(p.narrow), len(p.wide), len(p.folds)})
+	}
+	return r.launch(e, forward)
 }
 
 // graphRows rounds a step's rows up to one of a few sizes, wasting under a fifth.
@@ -125,12 +162,18 @@ func graphRows(rows int) int { return roundUp(rows, 1<<max(bits.Len(uint(rows))-
 
 // sendBatch encodes the batch and starts its copy. The buffers grow when a
 // batch outgrows them, which soon stops happening: page tables, edits and masks
-// have no useful bound to allocate by.
-func (r *runner) sendBatch() error {
+// have no useful bound to allocate by. A team's batches differ in size, but its
+// buffers grow together, since all members must capture their graphs in the same steps.
+func (r *runner) sendBatch() (grew bool, err error) {
 	gpu := r.device.gpu
 	encoded := r.batch.encode(r.staged[:0:len(r.staged)], r.step)
-	if len(encoded) > len(r.staged) {
-		size, err := withSpare(len(encoded)), r.freeBatch()
+	sizes, err := r.device.meet(uint64(len(encoded)))
+	if err != nil {
+		return false, err
+	}
+	largest := int(slices.Max(sizes))
+	if grew = largest > len(r.staged); grew {
+		size, err := withSpare(largest), r.freeBatch()
 		if err == nil {
 			r.step, err = gpu.Alloc(int64(size))
 		}
@@ -138,11 +181,11 @@ func (r *runner) sendBatch() error {
 			r.staged, err = gpu.AllocPinned(size)
 		}
 		if err != nil {
-			return err
+			return false, err
 		}
 		encoded = r.batch.encode(r.staged, r.step)
 	}
-	return gpu.Upload(r.step, encoded)
+	return grew, gpu.Upload(r.step, encoded)
 }
 
 func withSpare(bytes int) int { return bytes + min(max(bytes, 256<<10), 16<<20) }
@@ -165,28 +208,27 @@ func (r *runner) freeBatch() error {
 	return cmp.Or(errs...)
 }
 
-// replay runs the graph for steps of so many rows, captured at its first use.
-func (r *runner) replay(rows int, forward func(kernels.Ops)) (err error) {
+// capture records the graph for steps of so many rows.
+func (r *runner) capture(rows int, forward func(kernels.Ops)) error {
 	gpu := r.device.gpu
-	graph, ok := r.graphs[rows]
-	if !ok {
-		// Blocks loop over the narrow bands, of which a long context has many. This
-		// many fill the card.
-		const residentBlocks = 4
-		narrow := max(rows, residentBlocks*gpu.Multiprocessors/int(r.heads.kv_heads))
-		if graph, err = gpu.Capture(func() error { return r.launch(extents{rows, rows, narrow, 0, rows, rows}, forward) }); err != nil {
-			return err
-		}
+	// Blocks loop over the narrow bands, of which a long context has many. This
+	// many fill the card.
+	const residentBlocks = 4
+	bands := bandCounts{narrow: max(rows, residentBlocks*gpu.Multiprocessors/int(r.heads.kv_heads)), folds: rows}
+	graph, err := gpu.Capture(func() error {
+		return r.launch(extents{rows, rows, rows, slices.Repeat([]bandCounts{bands}, len(r.windows))}, forward)
+	})
+	if err == nil {
 		r.graphs[rows] = graph
 	}
-	return gpu.Replay(graph)
+	return err
 }
 
 func (r *runner) Collect() ([]kernels.Result, error) {
 	gpu := r.device.gpu
 	err := gpu.Do(gpu.Synchronize)
 	<-r.device.turn
-	if err != nil {
+	if err != nil || !r.answering() {
 		return nil, err
 	}
 

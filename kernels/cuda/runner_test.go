@@ -129,7 +129,7 @@ func BenchmarkEncodingMasks(b *testing.B) {
 			}
 			r := newRunner(nil, kernels.Limits{})
 			for b.Loop() {
-				r.batch.describe(&step, nil, 1, 0)
+				r.batch.describe(&step, new(attentionMemory), 1, 0)
 				r.staged = r.batch.encode(r.staged, 0)
 			}
 		})

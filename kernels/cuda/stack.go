@@ -2,7 +2,11 @@
 
 package cuda
 
-import "github.com/stoic-llm/stoic/kernels"
+import (
+	"cmp"
+
+	"github.com/stoic-llm/stoic/kernels"
+)
 
 // stack is matrices of one shape that lie end to end on the device, so that they
 // share an allocation and are uploaded as one: a mixture's ups, its downs, or any
@@ -10,12 +14,18 @@ import "github.com/stoic-llm/stoic/kernels"
 type stack struct {
 	first    kernels.Matrix // the handle under which memory keeps the stack
 	matrices []*kernels.Weights
+	// quantised is set if the whole matrix has a quantised part, though a shard of it may have none:
+	// the two kinds of product add in different orders.
+	quantised bool
 }
+
+// wholeOf returns the layout that decides a shard's bits.
+func wholeOf(layout *kernels.Layout) *kernels.Layout { return cmp.Or(layout.Whole, layout) }
 
 func stacksOf(layout *kernels.Layout) (stacks []stack) {
 	stacked := make([]bool, len(layout.Matrices))
 	add := func(handles ...kernels.Matrix) {
-		s := stack{first: handles[0]}
+		s := stack{first: handles[0], quantised: isQuantised(&wholeOf(layout).Matrices[handles[0]-1])}
 		for _, handle := range handles {
 			s.matrices, stacked[handle-1] = append(s.matrices, &layout.Matrices[handle-1]), true
 		}

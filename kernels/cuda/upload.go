@@ -26,7 +26,7 @@ func loadStagingBytes(layout *kernels.Layout) int64 {
 		w := s.matrices[0]
 		for _, piece := range w.Pieces() {
 			unit := piece.Type.Bytes(w.Inputs)
-			if isQuantised(w) {
+			if s.quantised {
 				unit = max(newPanelShape(piece.Type, w.Inputs).bytes, orderBytes(w.Inputs))
 			}
 			size = max(size, min(most, len(s.matrices)*piece.Rows()*piece.Type.Bytes(w.Inputs)), unit, 4*roundUp(w.Rows(), C.OUTPUT_UNIT))

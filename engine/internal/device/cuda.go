@@ -3,17 +3,23 @@
 package device
 
 import (
-	"errors"
-
 	"github.com/stoic-llm/stoic/kernels"
 	"github.com/stoic-llm/stoic/kernels/cuda"
+	"github.com/stoic-llm/stoic/kernels/shard"
 )
 
 const hasCUDA = true
 
+var errNoGPU = cuda.ErrNoGPU
+
 func newCUDA(memoryShare float64, shards int) (kernels.Device, error) {
-	if shards > 1 {
-		return nil, errors.New("the CUDA device takes one shard")
+	opts := cuda.Options{MemoryShare: memoryShare}
+	if shards == 1 {
+		return cuda.New(opts)
 	}
-	return cuda.New(cuda.Options{MemoryShare: memoryShare})
+	team, err := cuda.NewTeam(opts, shards)
+	if err != nil {
+		return nil, err
+	}
+	return shard.Group(team), nil
 }

@@ -7,6 +7,7 @@ package device
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math"
@@ -70,8 +71,9 @@ func Open(config Config) (*Device, error) {
 	case "", "auto":
 		if hasCUDA {
 			gpu, err := openGPU(config)
-			if err == nil {
-				return gpu, nil
+			// Whoever asks for shards on a machine with a GPU means its cards.
+			if err == nil || config.TensorParallelSize > 1 && !errors.Is(err, errNoGPU) {
+				return gpu, err
 			}
 			config.Logger.Warn("using the CPU", "reason", err)
 		}

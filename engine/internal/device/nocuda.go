@@ -10,6 +10,8 @@ import (
 
 const hasCUDA = false
 
+var errNoGPU = errors.New(`this build has no CUDA device; build with -tags cuda, or use the device "cpu"`)
+
 func newCUDA(float64, int) (kernels.Device, error) {
-	return nil, errors.New(`this build has no CUDA device; build with -tags cuda, or use the device "cpu"`)
+	return nil, errNoGPU
 }

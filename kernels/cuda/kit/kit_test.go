@@ -68,6 +68,44 @@ func TestTestsThatRunNothingDoNotPass(t *testing.T) {
 	assert.EqualError(t, err, "no test ran")
 }
 
+func TestASanitizerThatRunsOutOfTimeFailsOnlyIfItFoundSomething(t *testing.T) {
+	for said, want := range map[string]string{
+		"=== RUN TestConformance":                           "SKIP",
+		"========= Invalid __global__ read of size 4 bytes": "FAIL",
+		"    --- FAIL: TestConformance/sampling":            "FAIL",
+	} {
+		k, _ := newKit(t)
+		written := filepath.Join(k.dir, "written")
+		script := fmt.Sprintf("#!/bin/sh\necho '========= COMPUTE-SANITIZER'; echo '%s'; touch '%s'; exec sleep 60\n", said, written)
+		require.NoError(t, os.WriteFile(filepath.Join(k.dir, "compute-sanitizer"), []byte(script), 0o755))
+		t.Setenv("PATH", k.dir+":"+os.Getenv("PATH"))
+		ctx := expiring{t.Context(), make(chan struct{})}
+		go func() {
+			defer close(ctx.done)
+			assert.Eventually(t, func() bool { _, err := os.Stat(written); return err == nil }, time.Minute, time.Millisecond)
+		}()
+		verdict, _ := k.runStage(ctx, stage{run: sanitize("memcheck")}, time.Now().Add(time.Hour))
+		assert.Equal(t, want, verdict, said)
+	}
+}
+
+// expiring is a context whose deadline passes when done is closed.
+type expiring struct {
+	context.Context
+	done chan struct{}
+}
+
+func (e expiring) Done() <-chan struct{} { return e.done }
+
+func (e expiring) Err() error {
+	select {
+	case <-e.done:
+		return context.DeadlineExceeded
+	default:
+		return nil
+	}
+}
+
 func TestCountsAreThePublishedOnes(t *testing.T) {
 	total := func(d dimensions, normWeights float64) float64 {
 		return d.storedWeights() + d.headWeights() + normWeights

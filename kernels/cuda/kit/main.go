@@ -33,6 +33,7 @@ type kit struct {
 	allLayers    bool // of the models with experts
 
 	gpu      string // its name, once the stage "machine" has run
+	cards    int
 	emulated bool
 	peaks    peaks
 }
@@ -64,6 +65,9 @@ var stages = []stage{
 	{"qwen3-moe/transformers", 45, withExperts(qwen3MoE, (*kit).compareWithTransformers)},
 	{"qwen3-moe/speed", 50, withExperts(qwen3MoE, (*kit).measureSpeed)},
 	{"qwen3-moe/quantised", 40, withExperts(qwen3MoE, (*kit).measureQuantised)},
+	{"shards/one-card", 60, (*kit).testShardsOnOneCard},
+	{"shards/cards", 50, (*kit).testShardsOnCards},
+	{"shards/speed", 70, (*kit).measureShards},
 	{"memcheck", 25, sanitize("memcheck")},
 	{"synccheck", 20, sanitize("synccheck")},
 	{"racecheck", 35, sanitize("racecheck")},
@@ -87,7 +91,7 @@ func run() error {
 	flag.StringVar(&k.python, "python", "python3", "a `Python` that has PyTorch and transformers")
 	rehearse := flag.Bool("rehearse", false, "use a tiny model and a few tests, as is always done on the emulator")
 	flag.BoolVar(&k.allLayers, "all-layers", false, "measure the models with experts whole, not a quarter of their layers; in bfloat16, Mixtral then takes 94 GB and Qwen 61")
-	limit := flag.Duration("time", 780*time.Second, "limit on the whole run; raise it for a card slower than an H100")
+	limit := flag.Duration("time", 960*time.Second, "limit on the whole run; raise it for a card slower than an H100")
 	only := flag.String("only", "", "run just these `stages`, with commas between; the name before a slash means all of its stages. They are "+stageNames())
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "Usage: run.sh [FLAG...] [REPORT]\nREPORT is by default report.txt, beside run.sh.")

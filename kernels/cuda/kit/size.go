@@ -12,6 +12,9 @@ type size struct {
 
 	conformanceTests, invarianceTests string // patterns for -test.run
 
+	shards                    []int  // the numbers of them to try
+	teamShapes, shardedModels string // parts of patterns, for the tests of shards
+
 	shallowLayers  int // of the models that are compared and profiled
 	comparedTokens int
 
@@ -41,6 +44,7 @@ var fullSize = size{
 		qwen3MoE: {Family: qwen3MoE, Layers: 48, Hidden: 2048, MLP: 768, Experts: 128, Chosen: 8, Heads: 32, KVHeads: 4, HeadSize: 128, Vocabulary: 151936},
 	},
 	invarianceTests: invarianceTests,
+	shards:          []int{2, 4, 8},
 	shallowLayers:   4, comparedTokens: 1100,
 	tokensIn: 128, tokensOut: 256, clients: [2]int{64, 256}, prompts: [3]int{512, 2048, 8192},
 }
@@ -54,7 +58,8 @@ var rehearsalSize = size{
 	},
 	conformanceTests: sanitizedTests,
 	invarianceTests:  textTests + "/llama3/scoring|" + pictureScoringTest + "|" + ggufScoringTest + "/llama3-mixed|" + schemeScoringTest + "/^gptq$",
-	shallowLayers:    1, comparedTokens: 70,
+	shards:           []int{2}, teamShapes: "/heads_of_6$", shardedModels: "odd_heads",
+	shallowLayers: 1, comparedTokens: 70,
 	tokensIn: 8, tokensOut: 6, clients: [2]int{3, 8}, prompts: [3]int{16, 32, 64},
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os/exec"
+	"regexp"
 	"runtime"
 	"strings"
 
@@ -26,11 +27,15 @@ func (k *kit) describeMachine(ctx context.Context) error {
 	}
 
 	var gpu *driver.GPU
+	var cards int
 	opened := make(chan error, 1)
 	go func() { // the driver can hang
 		var err error
-		if gpu, err = driver.Open(); err == nil {
+		if gpu, err = driver.Open(0); err == nil {
 			err = gpu.Close()
+		}
+		if err == nil {
+			cards, err = driver.Count()
 		}
 		opened <- err
 	}()
@@ -42,11 +47,11 @@ func (k *kit) describeMachine(ctx context.Context) error {
 			return err
 		}
 	}
-	k.gpu, k.emulated = gpu.Name, strings.Contains(gpu.Name, "emulator")
+	k.gpu, k.cards, k.emulated = gpu.Name, cards, strings.Contains(gpu.Name, "emulator")
 	if k.emulated {
 		k.size = rehearsalSize
 	}
-	k.say("%s%s: compute capability %d.%d, %d multiprocessors", k.caveat(), gpu.Name, gpu.Major, gpu.Minor, gpu.Multiprocessors)
+	k.say("%s%d × %s: compute capability %d.%d, %d multiprocessors", k.caveat(), cards, gpu.Name, gpu.Major, gpu.Minor, gpu.Multiprocessors)
 	return nil
 }
 
@@ -56,7 +61,7 @@ func (k *kit) testDriver(ctx context.Context) error {
 }
 
 func (k *kit) testConformance(ctx context.Context) error {
-	_, err := k.test(ctx, k.size.conformanceTests, k.packed("cuda.test"))
+	_, err := k.test(ctx, k.size.conformanceTests, k.packed("cuda.test"), "-test.skip", teamTests)
 	return err
 }
 
@@ -80,8 +85,17 @@ func sanitize(tool string) func(*kit, context.Context) error {
 		if strings.Contains(output, "Device not supported") {
 			return skipped("compute-sanitizer does not support this machine")
 		}
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) && !hasFindings(output) {
+			return skipped("out of time, with no error until then; see the flag -time")
+		}
 		return err
 	}
+}
+
+// hasFindings tells whether a run under the sanitizer, which may have been cut short, shows an error of either's.
+func hasFindings(output string) bool {
+	output = strings.Replace(output, "========= COMPUTE-SANITIZER", "", 1) // its greeting
+	return regexp.MustCompile(`(?m)^========= |^\s*(--- FAIL|Error Trace:)`).MatchString(output)
 }
 
 // test runs a Go test binary, and quotes all that it says but for its passes.

@@ -11,3 +11,4 @@
 #include "rope.cu"
 #include "rows.cu"
 #include "sample.cu"
+#include "spread.cu"

@@ -249,18 +249,18 @@ struct Attention {
   }
 };
 
-KERNEL(attend_narrow_64, AttendParams, WARP) { Attention<64, 1>::run(p, p.step->narrow); }
-KERNEL(attend_narrow_128, AttendParams, WARP) { Attention<128, 1>::run(p, p.step->narrow); }
-KERNEL(attend_narrow_256, AttendParams, WARP) { Attention<256, 1>::run(p, p.step->narrow); }
-KERNEL(attend_wide_64, AttendParams, WIDE_WARPS * WARP) { Attention<64, WIDE_WARPS>::run(p, p.step->wide); }
-KERNEL(attend_wide_128, AttendParams, WIDE_WARPS * WARP) { Attention<128, WIDE_WARPS>::run(p, p.step->wide); }
-KERNEL(attend_wide_256, AttendParams, WIDE_WARPS * WARP) { Attention<256, WIDE_WARPS>::run(p, p.step->wide); }
+KERNEL(attend_narrow_64, AttendParams, WARP) { Attention<64, 1>::run(p, p.plan->narrow); }
+KERNEL(attend_narrow_128, AttendParams, WARP) { Attention<128, 1>::run(p, p.plan->narrow); }
+KERNEL(attend_narrow_256, AttendParams, WARP) { Attention<256, 1>::run(p, p.plan->narrow); }
+KERNEL(attend_wide_64, AttendParams, WIDE_WARPS * WARP) { Attention<64, WIDE_WARPS>::run(p, p.plan->wide); }
+KERNEL(attend_wide_128, AttendParams, WIDE_WARPS * WARP) { Attention<128, WIDE_WARPS>::run(p, p.plan->wide); }
+KERNEL(attend_wide_256, AttendParams, WIDE_WARPS * WARP) { Attention<256, WIDE_WARPS>::run(p, p.plan->wide); }
 
 // A thread folds one pair of elements of one query. A band's partials are in
 // order of split, and within a split of query.
 KERNEL(fold_splits, AttendParams, 256) {
-  if (blockIdx.x >= p.step->folds.count) return;
-  const Band band = p.step->folds.bands[blockIdx.x];
+  if (blockIdx.x >= p.plan->folds.count) return;
+  const Band band = p.plan->folds.bands[blockIdx.x];
   const int pairs = p.heads.size / 2;
   for (int item = threadIdx.x; item < band.queries * pairs; item += blockDim.x) {
     const int index = item / pairs, element = item % pairs * 2;

@@ -8,8 +8,8 @@
 //
 // Order of summation: a softmax's total is a chain for each lane and then the warp's
 // tree. A row's experts are added from its highest score down, and the shared one
-// last. Integer atomics decide which slot a choice gets, but a product gives a row
-// the same bits in any slot.
+// last. An expert's slots are in the order of their rows, so all members of a team
+// give a choice the same slot.
 //
 // Speed: with few rows, the latency of a launch bounds each kernel here. With many,
 // memory does: dispatch writes each row once for each choice, and combine reads as many.
@@ -17,6 +17,7 @@
 #include "reduce.cuh"
 
 static_assert(MAX_CHOSEN <= WARP, "a lane holds one choice");
+static_assert(BUNDLE_ROWS <= 32, "a word has a bit for each row");
 
 INLINE float exp_fast(float x) { return exp2_fast(x * LOG2E); }
 
@@ -51,20 +52,21 @@ INLINE Choice choose(const RouteParams& p, const float* scores) {
 // A block takes a bundle of rows, one for each warp, and counts its choices by expert.
 KERNEL(route, RouteParams, BUNDLE_ROWS * WARP) {
   const Routing& r = p.routing;
-  uint32_t* const counts = reinterpret_cast<uint32_t*>(shared_memory());
-  for (int expert = threadIdx.x; expert < r.experts; expert += blockDim.x) counts[expert] = 0;
+  uint32_t* const choosers = reinterpret_cast<uint32_t*>(shared_memory());  // for each expert, a bit for each row
+  for (int expert = threadIdx.x; expert < r.experts; expert += blockDim.x) choosers[expert] = 0;
   __syncthreads();
 
   const int row = blockIdx.x * BUNDLE_ROWS + threadIdx.x / WARP, lane = threadIdx.x % WARP;
-  if (is_routed(r, row)) {
-    Choice choice = choose(p, at(p.scores, row, 0));
-    if (lane < r.chosen) {
-      choice.place = atomicAdd(counts + choice.expert, 1u);
-      r.choices[row * r.chosen + lane] = choice;
-    }
-  }
+  const uint32_t own_bit = 1u << threadIdx.x / WARP;
+  const bool routed = is_routed(r, row), has_choice = routed && lane < r.chosen;
+  Choice choice = routed ? choose(p, at(p.scores, row, 0)) : Choice{};
+  if (has_choice) atomicAdd(choosers + choice.expert, own_bit);  // a row chooses an expert once
   __syncthreads();
-  for (int expert = threadIdx.x; expert < r.experts; expert += blockDim.x) r.counts[blockIdx.x * r.experts + expert] = counts[expert];
+  if (has_choice) {
+    choice.place = __popc(choosers[choice.expert] & (own_bit - 1));
+    r.choices[row * r.chosen + lane] = choice;
+  }
+  for (int expert = threadIdx.x; expert < r.experts; expert += blockDim.x) r.counts[blockIdx.x * r.experts + expert] = __popc(choosers[expert]);
 }
 
 struct DispatchShared {

@@ -280,10 +280,11 @@ QUANTISED_TILES(QUANTISED_KERNEL)
 
 // Gives the weights as float32 has them. A thread takes one lane's share of a cell.
 KERNEL(embed_quantised, EmbedQuantisedParams, 512) {
-  const int token = p.step->rows[blockIdx.x].token, slices = p.table.slices;
+  const int token = token_of(p.lookup), slices = p.table.slices;
+  if (token >= p.lookup.tokens) return;
   float* const row = at(p.residual, blockIdx.x, 0);
   for (int i = threadIdx.x + (token < 0 ? 0 : slices * SLICE); i < p.padded; i += blockDim.x) {
-    row[i] = token < 0 && i < p.width ? input_of(*p.step, token)[i] : 0;
+    row[i] = token < 0 && i < p.width ? input_of(*p.lookup.step, token)[i] : 0;
   }
   if (token < 0) return;
   const Piece* piece = p.table.pieces;

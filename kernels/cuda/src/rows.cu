@@ -27,11 +27,12 @@ INLINE void load_input(float (&values)[PIECE], const float* input, int column, i
 }
 
 KERNEL(embed, EmbedParams, ROW_THREADS) {
-  const int token = p.step->rows[blockIdx.x].token;
+  const int token = token_of(p.lookup);
+  if (token >= p.lookup.tokens) return;
   for (int column = threadIdx.x * PIECE; column < p.table.width; column += blockDim.x * PIECE) {
     float values[PIECE];
     if (token < 0) {
-      load_input(values, input_of(*p.step, token), column, p.width);
+      load_input(values, input_of(*p.lookup.step, token), column, p.width);
     } else {
       const uint4 piece = *reinterpret_cast<const uint4*>(at(p.table, token, column));
       const uint32_t pairs[4] = {piece.x, piece.y, piece.z, piece.w};

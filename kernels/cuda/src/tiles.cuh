@@ -29,6 +29,13 @@ INLINE float* at(const Plain& m, int row, int column) { return m.data + row * m.
 // The values that replace a row's token, which is then negative.
 INLINE const float* input_of(const Step& step, int token) { return step.inputs + int64_t(~token) * step.input_width; }
 
+// The block's token, counted from the first of the table. It is negative if an input replaces it,
+// and lookup.tokens or more if the table lacks it.
+INLINE int token_of(const Lookup& lookup) {
+  const int token = lookup.step->rows[lookup.first_row + blockIdx.x].token;
+  return token < 0 ? token : token < lookup.first_token ? lookup.tokens : token - lookup.first_token;
+}
+
 // The rows that a block of a product takes. The grid's x counts row tiles within a
 // group, and its z groups. Without a table, the tiles cut the rows evenly.
 INLINE RowTile row_tile(const RowTile* table, int rows, int height) {

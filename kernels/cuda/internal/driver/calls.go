@@ -10,6 +10,8 @@ package driver
 #cgo noescape launch
 #cgo nocallback launch
 
+#include <stdlib.h>
+
 #include "trampolines.h"
 
 static CUresult launch(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads,
@@ -101,6 +103,33 @@ func (g *GPU) AllocPinned(bytes int) ([]byte, error) {
 	return unsafe.Slice((*byte)(start), bytes), nil
 }
 
+// module keeps its image for as long as it is loaded: the driver loads kernels lazily, and reads them from there.
+type module struct {
+	handle C.CUmodule
+	image  unsafe.Pointer
+}
+
+func (m *module) load(fatbin []byte) error {
+	var handle C.CUmodule
+	image := C.CBytes(fatbin)
+	if err := check("cuModuleLoadData", C.cuModuleLoadData(&handle, image)); err != nil {
+		C.free(image)
+		return err
+	}
+	*m = module{handle, image}
+	return nil
+}
+
+func (m *module) unload() error {
+	if m.handle == nil {
+		return nil
+	}
+	err := check("cuModuleUnload", C.cuModuleUnload(m.handle))
+	C.free(m.image)
+	*m = module{}
+	return err
+}
+
 // Kernel is a function of the module, with the dynamic shared memory that it is launched with.
 type Kernel struct {
 	name        string
@@ -108,14 +137,15 @@ type Kernel struct {
 	sharedBytes int
 }
 
-// Kernel finds a kernel of the loaded module.
+// Kernel finds a kernel of the module, which also loads it onto the card, so that no launch has to.
 func (g *GPU) Kernel(name string, sharedBytes int) (Kernel, error) {
-	function, err := g.module.Function(name)
-	if err != nil {
-		return Kernel{}, named("cuModuleGetFunction of "+name, err)
+	var function C.CUfunction
+	cName := C.CString(name)
+	defer C.free(unsafe.Pointer(cName))
+	if err := check("cuModuleGetFunction of "+name, C.cuModuleGetFunction(&function, g.module.handle, cName)); err != nil {
+		return Kernel{}, err
 	}
-	// A cu.Function holds the handle and nothing else, but does not give it out.
-	k := Kernel{name, *(*C.CUfunction)(unsafe.Pointer(&function)), sharedBytes}
+	k := Kernel{name, function, sharedBytes}
 	if sharedBytes > g.sharedLimits[name] {
 		r := C.cuFuncSetAttribute(k.function, C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, C.int(sharedBytes))
 		if err := check("cuFuncSetAttribute", r); err != nil {
@@ -151,6 +181,9 @@ func (g *GPU) Capture(record func() error) (Graph, error) {
 	var graph Graph
 	if err == nil {
 		err = check("cuGraphInstantiateWithFlags", C.cuGraphInstantiateWithFlags(&graph.executable, template, 0))
+	}
+	if err == nil { // or else the first replay would allocate
+		err = check("cuGraphUpload", C.cuGraphUpload(graph.executable, g.rawStream()))
 	}
 	if err = cmp.Or(err, check("cuGraphDestroy", C.cuGraphDestroy(template))); err != nil {
 		return Graph{}, cmp.Or(err, g.DestroyGraph(graph))

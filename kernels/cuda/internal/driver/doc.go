@@ -7,5 +7,6 @@
 //
 // A binary starts on a machine with no driver, and only Open loads one:
 // trampolines.c defines every function of the driver that the binary names, and
-// the empty libcuda.a answers the -lcuda that gorgonia.org/cu asks for.
+// the empty libcuda.a answers the -lcuda that gorgonia.org/cu asks for. Likewise
+// only Connect loads NCCL.
 package driver

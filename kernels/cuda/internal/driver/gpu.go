@@ -38,23 +38,27 @@ type GPU struct {
 	device       cu.Device
 	context      cu.CUContext
 	stream       cu.Stream
-	module       cu.Module
+	module       module
 	sharedLimits map[string]int // by kernel
 }
 
-// Open loads the driver and opens the first card that CUDA_VISIBLE_DEVICES leaves.
-func Open() (*GPU, error) {
-	if err := startDriver(); err != nil {
+// Open loads the driver and opens one of the cards that CUDA_VISIBLE_DEVICES leaves, counted from 0.
+func Open(card int) (*GPU, error) {
+	if _, err := Count(); err != nil {
 		return nil, err
 	}
 	g := &GPU{sharedLimits: map[string]int{}}
-	err := g.describe()
+	err := g.describe(card)
 	if err != nil {
 		return nil, err
 	}
 	if g.Major < oldestMajor {
 		return nil, fmt.Errorf("%s has compute capability %d.%d; Stoic needs %d.0 or newer (A100, RTX 30 series and later)",
 			g.Name, g.Major, g.Minor, oldestMajor)
+	}
+	// By default a thread that waits for the card spins.
+	if err := g.device.SetPrimaryCtxFlags(cu.SchedBlockingSync); err != nil {
+		return nil, named("cuDevicePrimaryCtxSetFlags", err)
 	}
 	if g.context, err = g.device.RetainPrimaryCtx(); err != nil {
 		return nil, named("cuDevicePrimaryCtxRetain", err)
@@ -69,13 +73,12 @@ func Open() (*GPU, error) {
 	return g, nil
 }
 
-func startDriver() error {
+// Count loads the driver, and tells how many cards it sees. None is an error.
+func Count() (count int, err error) {
 	if err := load(); err != nil {
-		return err
+		return 0, err
 	}
-	err := initialize()
-	if err == nil {
-		var count int
+	if err = initialize(); err == nil {
 		if count, err = cu.NumDevices(); err == nil && count == 0 {
 			err = noDevice
 		}
@@ -83,22 +86,22 @@ func startDriver() error {
 	}
 	switch {
 	case errors.Is(err, stubLibrary):
-		return fmt.Errorf("%w: libcuda.so.1 is the toolkit's stub, not a driver; check LD_LIBRARY_PATH", ErrNoGPU)
+		return 0, fmt.Errorf("%w: libcuda.so.1 is the toolkit's stub, not a driver; check LD_LIBRARY_PATH", ErrNoGPU)
 	case errors.Is(err, noDevice):
-		return fmt.Errorf("%w: the driver sees no device; check nvidia-smi and CUDA_VISIBLE_DEVICES", ErrNoGPU)
+		return 0, fmt.Errorf("%w: the driver sees no device; check nvidia-smi and CUDA_VISIBLE_DEVICES", ErrNoGPU)
 	case err != nil:
-		return fmt.Errorf("the NVIDIA driver did not start; check nvidia-smi: %w", err)
+		return 0, fmt.Errorf("the NVIDIA driver did not start; check nvidia-smi: %w", err)
 	}
 	version, err := driverVersion()
 	if err == nil && version < oldestDriver {
 		err = fmt.Errorf("the NVIDIA driver supports CUDA %d.%d; Stoic needs 12.0 or newer: install driver 525 or later",
 			version/1000, version%1000/10)
 	}
-	return err
+	return count, err
 }
 
-func (g *GPU) describe() (err error) {
-	if g.device, err = cu.GetDevice(0); err != nil {
+func (g *GPU) describe(card int) (err error) {
+	if g.device, err = cu.GetDevice(card); err != nil {
 		return named("cuDeviceGet", err)
 	}
 	if g.Name, err = g.device.Name(); err != nil {
@@ -129,12 +132,9 @@ func (g *GPU) Close() error {
 		if g.stream != cu.NoStream {
 			err = cmp.Or(g.Synchronize(), named("cuStreamDestroy", g.stream.Destroy()))
 		}
-		if g.module != (cu.Module{}) {
-			err = cmp.Or(err, named("cuModuleUnload", g.module.Unload()))
-		}
-		return err
+		return cmp.Or(err, g.module.unload())
 	})
-	g.context, g.module = cu.CUContext{}, cu.Module{}
+	g.context = cu.CUContext{}
 	return cmp.Or(err, named("cuDevicePrimaryCtxRelease", g.device.ReleasePrimaryCtx()))
 }
 
@@ -174,18 +174,15 @@ func (g *GPU) FreePinned(pinned []byte) error {
 	return named("cuMemFreeHost", cu.MemFreeHost(address(pinned)))
 }
 
-// LoadModule loads a fatbin. The driver keeps its own copy.
+// LoadModule loads a fatbin.
 func (g *GPU) LoadModule(image []byte) error {
-	if g.module != (cu.Module{}) {
+	if g.module != (module{}) {
 		return errors.New("a module is already loaded")
 	}
-	module, err := cu.LoadData(string(image))
-	switch err = named("cuModuleLoadData", err); {
-	case errors.Is(err, unsupportedPTX):
+	err := g.module.load(image)
+	if errors.Is(err, unsupportedPTX) {
 		// A card newer than the image's machine code needs a driver as new as its compiler.
 		return fmt.Errorf("the NVIDIA driver is too old to compile Stoic's kernels for %s: install driver 575 or later (%w)", g.Name, err)
-	case err == nil:
-		g.module = module
 	}
 	return err
 }
@@ -196,6 +193,11 @@ func (g *GPU) Zero(dst Pointer, bytes int64) error {
 		return nil
 	}
 	return named("cuMemsetD8Async", cu.MemsetD8Async(cu.DevicePtr(dst), 0, bytes, g.stream))
+}
+
+// Copy queues a copy within the card.
+func (g *GPU) Copy(dst, src Pointer, bytes int64) error {
+	return named("cuMemcpyDtoDAsync", cu.MemcpyDtoDAsync(cu.DevicePtr(dst), cu.DevicePtr(src), bytes, g.stream))
 }
 
 // Upload queues a copy to the card. pinned must not change until the copy has run.
@@ -214,7 +216,7 @@ func (g *GPU) Download(pinned []byte, src Pointer) error {
 	return named("cuMemcpyDtoHAsync", cu.MemcpyDtoHAsync(address(pinned), cu.DevicePtr(src), int64(len(pinned)), g.stream))
 }
 
-// Synchronize waits for all queued work. It is where a kernel's fault shows.
+// Synchronize sleeps until all queued work is done. It is where a kernel's fault shows.
 func (g *GPU) Synchronize() error { return named("cuStreamSynchronize", g.stream.Synchronize()) }
 
 func address(pinned []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(pinned)) }

@@ -13,12 +13,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gorgonia.org/cu"
 
 	"github.com/stoic-llm/stoic/kernels/cuda/internal/image"
 )
 
 func open(t *testing.T) *GPU {
-	g, err := Open()
+	g, err := Open(0)
 	if errors.Is(err, ErrNoGPU) && os.Getenv("STOIC_TEST_FULL") != "1" {
 		t.Skip("needs a GPU, or the emulator's folder in LD_LIBRARY_PATH: ", err)
 	}
@@ -74,6 +75,26 @@ func TestWorkRunsInTheOrderThatItWasQueued(t *testing.T) {
 	inside(t, func(g *GPU) { requireCopiesWork(t, g) })
 }
 
+func TestAThreadThatWaitsForTheCardSleeps(t *testing.T) {
+	inside(t, func(*GPU) {
+		flags, err := cu.CurrentFlags()
+		require.NoError(t, err)
+		assert.Equal(t, cu.SchedBlockingSync, flags&(cu.SchedSpin|cu.SchedYield|cu.SchedBlockingSync))
+	})
+}
+
+// The emulator reads a module's image whenever a kernel is looked up.
+func TestAModuleOutlivesItsCallersImage(t *testing.T) {
+	inside(t, func(g *GPU) {
+		fatbin, err := image.Fatbin()
+		require.NoError(t, err)
+		require.NoError(t, g.LoadModule(fatbin))
+		clear(fatbin)
+		_, err = g.Kernel("embed", 0)
+		require.NoError(t, err)
+	})
+}
+
 func TestClosingOneLeavesAnotherOpen(t *testing.T) {
 	first := open(t)
 	inside(t, func(second *GPU) {
@@ -95,7 +116,7 @@ func TestAMachineThatWillNotDoGetsOneClearLine(t *testing.T) {
 	} {
 		t.Run(c.variable, func(t *testing.T) {
 			t.Setenv("STOIC_EMULATOR_"+c.variable, c.value)
-			_, err := Open()
+			_, err := Open(0)
 			assert.EqualError(t, err, c.want)
 			assert.Equal(t, c.noGPU, errors.Is(err, ErrNoGPU))
 		})

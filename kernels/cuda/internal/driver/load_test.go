@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 	switch os.Getenv(childVariable) {
 	case "start":
 	case "open":
-		_, err := Open()
+		_, err := Open(0)
 		fmt.Print(errors.Is(err, ErrNoGPU), " ", err)
 	default:
 		m.Run()

@@ -1,9 +1,18 @@
 # A libcuda.so.1 for tests, which runs the shipped kernels on the CPU. It needs
 # g++ 11 or later, Linux, and x86-64 with AVX2.
 #
-#   make CUDA_HOME=ROOT OUT=DIR        builds DIR/libcuda.so.1
+#   make CUDA_HOME=ROOT OUT=DIR        builds DIR/libcuda.so.1, and libnccl.so.2 as a link to it
 #   make CUDA_HOME=ROOT OUT=DIR test   runs the emulator's own tests
 #   make CUDA_HOME=ROOT OUT=DIR bench  measures its speed
+#
+# Variables named STOIC_EMULATOR_… describe the machine, and are read at each use:
+#
+#   DEVICES, MEMORY, MULTIPROCESSORS   how many cards, and what each has
+#   CAPABILITY, DRIVER, NCCL           versions, such as 90, 12020 and 22705
+#   NULL                               runs no kernels
+#   FAULT, REFUSED_LAUNCH, OTHER_KIND  have a bit for each card whose kernels fault, whose launches fail, or whose name differs
+#   BROKEN_LINK                        makes gathers wait for ever, and NCCL report an error
+#   DROPPED_GATHER                     numbers the gather, from 1, that copies nothing
 
 ifeq ($(and $(CUDA_HOME),$(OUT)),)
 $(error set CUDA_HOME to what ../../toolchain/find.sh prints, and OUT to a folder for the build)
@@ -21,6 +30,7 @@ OBJECTS := $(OUT)/kernels.o $(patsubst %.cc,$(OUT)/%.o,$(wildcard *.cc))
 
 $(OUT)/libcuda.so.1: $(OBJECTS) exports.map
 	$(CXX) -shared -pthread -Wl,-soname,libcuda.so.1,--version-script=exports.map,-z,nodelete,-z,defs -o $@ $(OBJECTS)
+	ln -sf libcuda.so.1 $(OUT)/libnccl.so.2
 
 $(OUT)/kernels.o: $(SRC)/all.cu Makefile
 	@mkdir -p $(@D)

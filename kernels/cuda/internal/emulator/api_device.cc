@@ -1,4 +1,4 @@
-// The driver's calls for errors, the device, its context and memory.
+// The driver's calls for errors, the devices, their contexts and memory.
 #include <algorithm>
 #include <cstdio>
 
@@ -27,6 +27,7 @@ constexpr Error ERRORS[] = {
     ERROR(CUDA_ERROR_ILLEGAL_STATE, "the operation cannot be performed in the present state"),
     ERROR(CUDA_ERROR_NOT_FOUND, "named symbol not found"),
     ERROR(CUDA_ERROR_ILLEGAL_ADDRESS, "an illegal memory access was encountered"),
+    ERROR(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "too many resources requested for launch"),
     ERROR(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context is destroyed"),
     ERROR(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned address"),
     ERROR(CUDA_ERROR_LAUNCH_FAILED, "unspecified launch failure"),
@@ -75,6 +76,7 @@ int attribute_value(CUdevice_attribute attribute) {
 // Freeing waits for the device, as the real driver's does.
 void release(Context& context, Allocations& allocations, void* start) {
   context.forbid_during_capture();
+  forbid_while_gathering();
   context.finish_all();
   if (start) allocations.free(start);
 }
@@ -98,51 +100,67 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDeviceGetCount(int* count) {
-  return call(__func__, [&](Context&) { *count = setting("DEVICES", 1); });
+  return call(__func__, [&] { *count = setting("DEVICES", 1); });
 }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
-  return call(__func__, [&](Context&) {
+  return call(__func__, [&] {
     check_device(ordinal);
     *device = ordinal;
   });
 }
 
 CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
-  return call(__func__, [&](Context&) {
+  return call(__func__, [&] {
     check_device(device);
     require(length > 0, CUDA_ERROR_INVALID_VALUE);
-    snprintf(name, length, "Stoic CUDA emulator");
+    snprintf(name, length, is_set_for("OTHER_KIND", device) ? "Another CUDA emulator" : "Stoic CUDA emulator");
   });
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  return call(__func__, [&](Context&) {
+  return call(__func__, [&] {
     check_device(device);
     *value = attribute_value(attribute);
   });
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* handle, CUdevice device) {
-  return call(__func__, [&](Context& context) {
+  return call(__func__, [&] {
     check_device(device);
-    require(device == 0, CUDA_ERROR_NOT_SUPPORTED, "only device 0 has a context");
-    context.retained++;
+    Context& context = driver().contexts[device];
+    context.card = device, context.retained++;
     *handle = handle_of(context);
   });
 }
 
+CUresult cuDevicePrimaryCtxSetFlags(CUdevice device, unsigned flags) {
+  return call(__func__, [&] {
+    check_device(device);
+    require((flags & ~CU_CTX_SCHED_MASK) == 0, CUDA_ERROR_NOT_SUPPORTED, "only the flags for waiting are emulated");
+    driver().contexts[device].flags = flags;
+  });
+}
+
+CUresult cuCtxGetFlags(unsigned* flags) {
+  return call_in_context(__func__, [&](Context& context) { *flags = context.flags; });
+}
+
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
-  return call(__func__, [&](Context& context) {
-    require(device == 0 && context.retained > 0, CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
+  return call(__func__, [&] {
+    Context& context = driver().contexts[device];
+    require(context.retained > 0, CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
     if (--context.retained == 0) context = Context();
+    driver().changed.notify_all();
   });
 }
 
 CUresult cuCtxSetCurrent(CUcontext handle) {
-  return call(__func__, [&](Context& context) {
-    require(!handle || handle == handle_of(context), CUDA_ERROR_INVALID_CONTEXT, "that is not a context");
-    context_is_current = handle != nullptr;
+  return call(__func__, [&] {
+    auto& all = driver().contexts;
+    const bool known = std::any_of(all.begin(), all.end(), [&](auto& entry) { return handle == handle_of(entry.second); });
+    require(!handle || known, CUDA_ERROR_INVALID_CONTEXT, "that is not a context");
+    current_context = reinterpret_cast<Context*>(handle);
   });
 }
 
@@ -153,6 +171,7 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 CUresult cuMemAlloc(CUdeviceptr* pointer, size_t bytes) {
   return call_in_context(__func__, [&](Context& context) {
     context.forbid_during_capture();
+    forbid_while_gathering();
     require(bytes <= free_memory(context), CUDA_ERROR_OUT_OF_MEMORY);
     *pointer = CUdeviceptr(context.device.allocate(bytes));
   });
@@ -165,6 +184,7 @@ CUresult cuMemFree(CUdeviceptr pointer) {
 CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned flags) {
   return call_in_context(__func__, [&](Context& context) {
     context.forbid_during_capture();
+    forbid_while_gathering();
     constexpr unsigned KNOWN = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
     require((flags & ~KNOWN) == 0, CUDA_ERROR_INVALID_VALUE, "unknown flags");
     *pointer = context.pinned.allocate(bytes);

@@ -1,4 +1,6 @@
 // The driver's calls for modules, streams, the work on them, and graphs.
+#include <sys/mman.h>
+
 #include <cstring>
 
 #include "context.h"
@@ -8,6 +10,14 @@ using namespace emulator;
 namespace {
 
 constexpr uint32_t FATBIN_MAGIC = 0xba55ed50;
+
+// Freed memory is unmapped, or starts with the allocator's own notes.
+void check_image(const Module& module) {
+  constexpr uintptr_t PAGE = 4096;
+  const bool mapped = msync(reinterpret_cast<void*>(uintptr_t(module.image) / PAGE * PAGE), 1, MS_ASYNC) == 0;
+  require(mapped && memcmp(module.image, &FATBIN_MAGIC, sizeof FATBIN_MAGIC) == 0, CUDA_ERROR_INVALID_IMAGE,
+          "the module's image is gone, but kernels load from it lazily");
+}
 
 bool fits(Dim3 size, Dim3 limit) { return size.x && size.y && size.z && size.x <= limit.x && size.y <= limit.y && size.z <= limit.z; }
 
@@ -34,24 +44,29 @@ void forbid_if_capturing(Stream& stream) {
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return call_in_context(__func__, [&](Context& context) {
     context.forbid_during_capture();
+    forbid_while_gathering();
     require(image, CUDA_ERROR_INVALID_VALUE, "the image is null");
     require(memcmp(image, &FATBIN_MAGIC, sizeof FATBIN_MAGIC) == 0, CUDA_ERROR_INVALID_IMAGE, "the image is not a fatbin");
-    *module = context.modules.add({});
+    *module = context.modules.add({image, {}});
   });
 }
 
 CUresult cuModuleUnload(CUmodule module) {
   return call_in_context(__func__, [&](Context& context) {
     context.forbid_during_capture();
+    forbid_while_gathering();
     context.finish_all();
-    for (const auto& [kernel, function] : context.modules[module]) context.functions.remove(function);
+    check_image(context.modules[module]);
+    for (const auto& [kernel, function] : context.modules[module].functions) context.functions.remove(function);
     context.modules.remove(module);
   });
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule handle, const char* name) {
   return call_in_context(__func__, [&](Context& context) {
-    Module& module = context.modules[handle];
+    forbid_while_gathering();
+    check_image(context.modules[handle]);
+    auto& module = context.modules[handle].functions;
     const Kernel* kernel = Kernel::find(name);
     require(kernel, CUDA_ERROR_NOT_FOUND);
     if (!module.count(kernel)) module[kernel] = context.functions.add({kernel, DEFAULT_SHARED_BYTES});
@@ -105,6 +120,10 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream st
   return submit_transfer(__func__, stream, {Transfer::DOWNLOAD, address_of(from), to, bytes, 0});
 }
 
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return submit_transfer(__func__, stream, {Transfer::COPY, address_of(to), address_of(from), bytes, 0});
+}
+
 CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
                         unsigned block_z, unsigned shared_bytes, CUstream stream, void** params, void** extra) {
   return call_in_context(__func__, [&](Context& context) {
@@ -117,8 +136,9 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     require(shared_bytes <= function.max_shared_bytes, CUDA_ERROR_INVALID_VALUE, "shared memory is over the kernel's limit");
     require(!extra, CUDA_ERROR_NOT_SUPPORTED, "parameters in `extra` are not emulated");
     require(params && params[0], CUDA_ERROR_INVALID_VALUE, "the kernel's parameter is missing");
+    require(!is_set_for("REFUSED_LAUNCH", context.card), CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
     const auto* bytes = static_cast<const unsigned char*>(params[0]);
-    context.streams[stream].submit(Launch{&kernel, grid, threads, shared_bytes, {bytes, bytes + kernel.params_bytes}});
+    context.streams[stream].submit(Launch{&kernel, grid, threads, shared_bytes, {bytes, bytes + kernel.params_bytes}, int(setting("CAPABILITY", 80))});
   });
 }
 
@@ -147,7 +167,16 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
   return call_in_context(__func__, [&](Context& context) {
     require(flags == 0, CUDA_ERROR_NOT_SUPPORTED, "flags are not emulated");
+    forbid_while_gathering();
     *executable = context.executables.add(context.graphs[graph]);
+  });
+}
+
+CUresult cuGraphUpload(CUgraphExec executable, CUstream stream) {
+  return call_in_context(__func__, [&](Context& context) {
+    context.executables[executable];
+    forbid_if_capturing(context.streams[stream]);
+    forbid_while_gathering();
   });
 }
 
@@ -155,7 +184,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
   return call_in_context(__func__, [&](Context& context) {
     Stream& stream = context.streams[handle];
     forbid_if_capturing(stream);
-    stream.queue.emplace_back(context.executables[executable]);
+    stream.submit(context.executables[executable]);
   });
 }
 
@@ -164,5 +193,9 @@ CUresult cuGraphDestroy(CUgraph graph) {
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
-  return call_in_context(__func__, [&](Context& context) { context.executables.remove(executable); });
+  return call_in_context(__func__, [&](Context& context) {
+    forbid_while_gathering();
+    context.executables.remove(executable);
+    driver().changed.notify_all();
+  });
 }

@@ -102,6 +102,7 @@ void sync_threads(Site site);
 // Collectives. Each works on the operands that the lanes have left in the warp.
 enum Collective { MMA_BF16, MMA_F16, LOAD_2, LOAD_4, LOAD_4_TRANSPOSED, SHUFFLE, SYNC_WARP };
 void perform(Warp& warp, Collective collective);
+void multiply(Warp& warp, bool half);  // mma of f16, or else of bf16
 
 [[noreturn, gnu::cold]] void fail_to_meet(Site site);
 

@@ -83,6 +83,7 @@ TWIN T __shfl_up_sync(unsigned mask, T value, unsigned distance, emulator::Site 
 }
 
 TWIN uint32_t atomicAdd(uint32_t* to, uint32_t amount) { return __atomic_fetch_add(to, amount, __ATOMIC_RELAXED); }
+TWIN int __popc(uint32_t bits) { return __builtin_popcount(bits); }
 
 TWIN float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 TWIN uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_t, value); }

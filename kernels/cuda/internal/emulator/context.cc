@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 namespace emulator {
 namespace {
@@ -15,9 +16,13 @@ CUresult result_of(FaultKind kind) {
                                       : CUDA_ERROR_LAUNCH_FAILED;
 }
 
+void count_gather(const Operation& operation) {
+  if (const Gather* gather = std::get_if<Gather>(&operation)) gather->clique->ranks[gather->rank].queued++;
+}
+
 }  // namespace
 
-thread_local bool context_is_current;
+thread_local Context* current_context;
 
 Driver& driver() {
   static Driver& only = *new Driver;  // never destroyed: other threads may be calling at exit
@@ -64,12 +69,19 @@ void Stream::submit(Operation operation) {
     require(!capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     capture->operations.push_back(std::move(operation));
   } else {
+    count_gather(operation);
     queue.emplace_back(std::move(operation));
   }
 }
 
+void Stream::submit(Graph graph) {
+  for (const Operation& operation : *graph) count_gather(operation);
+  queue.emplace_back(std::move(graph));
+}
+
 bool Context::holds(const Transfer& transfer) const {
-  return device.hold(transfer.device, transfer.bytes) && (transfer.kind == Transfer::FILL || pinned.hold(transfer.pinned, transfer.bytes));
+  const Allocations& other = transfer.kind == Transfer::COPY ? device : pinned;
+  return device.hold(transfer.device, transfer.bytes) && (transfer.kind == Transfer::FILL || other.hold(transfer.other, transfer.bytes));
 }
 
 void Context::forbid_during_capture() {
@@ -85,14 +97,13 @@ void Context::forbid_during_capture() {
 }
 
 void Context::finish(Stream& stream) {
-  for (const auto& work : stream.queue) {
+  for (const auto& work : std::exchange(stream.queue, {})) {
     if (const Graph* graph = std::get_if<Graph>(&work)) {
       for (const Operation& operation : **graph) execute(operation);
     } else {
       execute(std::get<Operation>(work));
     }
   }
-  stream.queue.clear();
 }
 
 void Context::finish_all() {
@@ -103,13 +114,14 @@ void Context::execute(const Operation& operation) {
   if (const Transfer* transfer = std::get_if<Transfer>(&operation)) {
     if (!holds(*transfer)) throw Refusal{fault = CUDA_ERROR_ILLEGAL_ADDRESS, "a graph's copy uses memory that has been freed"};
     if (transfer->kind == Transfer::FILL) memset(transfer->device, transfer->value, transfer->bytes);
-    if (transfer->kind == Transfer::UPLOAD) memcpy(transfer->device, transfer->pinned, transfer->bytes);
-    if (transfer->kind == Transfer::DOWNLOAD) memcpy(transfer->pinned, transfer->device, transfer->bytes);
+    if (transfer->kind == Transfer::UPLOAD || transfer->kind == Transfer::COPY) memcpy(transfer->device, transfer->other, transfer->bytes);
+    if (transfer->kind == Transfer::DOWNLOAD) memcpy(transfer->other, transfer->device, transfer->bytes);
     return;
   }
+  if (const Gather* gather = std::get_if<Gather>(&operation)) return run(*gather);
   const Launch& launch = std::get<Launch>(operation);
   Fault outcome = {ILLEGAL_ADDRESS, "as STOIC_EMULATOR_FAULT asks"};
-  if (!setting("FAULT", 0)) {
+  if (!is_set_for("FAULT", card)) {
     if (setting("NULL", 0)) return;
     outcome = run(launch);
   }

@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <condition_variable>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -10,6 +11,7 @@
 #include <thread>
 #include <variant>
 
+#include "gather.h"
 #include "launch.h"
 #include "mapping.h"
 
@@ -20,6 +22,8 @@ constexpr Dim3 MAX_GRID = {0x7fffffff, 65535, 65535}, MAX_BLOCK = {MAX_THREADS, 
 
 // The value of STOIC_EMULATOR_<name> now.
 int64_t setting(const char* name, int64_t otherwise);
+// Whether that has the card's bit.
+inline bool is_set_for(const char* name, int card) { return setting(name, 0) >> card & 1; }
 
 // Refusal is thrown inside a driver call, to be its result. Mistakes in the
 // caller's code have a reason, which goes to stderr.
@@ -67,13 +71,13 @@ class Allocations {
 };
 
 struct Transfer {
-  enum { FILL, UPLOAD, DOWNLOAD } kind;
-  void *device, *pinned;
+  enum { FILL, UPLOAD, DOWNLOAD, COPY } kind;
+  void *device, *other;  // which is pinned, or the source of a COPY
   size_t bytes;
   unsigned char value;
 };
 
-using Operation = std::variant<Launch, Transfer>;
+using Operation = std::variant<Launch, Transfer, Gather>;
 using Graph = std::shared_ptr<const std::vector<Operation>>;
 
 struct Capture {
@@ -90,6 +94,7 @@ struct Stream {
 
   // The capture, if there is one, takes the operation in place of the queue.
   void submit(Operation operation);
+  void submit(Graph graph);
 };
 
 struct Function {
@@ -97,10 +102,15 @@ struct Function {
   unsigned max_shared_bytes;
 };
 
-using Module = std::map<const Kernel*, CUfunction>;
+struct Module {
+  const void* image;  // the caller's, which the driver reads again as it loads each kernel
+  std::map<const Kernel*, CUfunction> functions;
+};
 
-// Context is the primary context. Its last release resets it.
+// Context is a card's primary context. Its last release resets it.
 struct Context {
+  int card = 0;
+  unsigned flags = CU_CTX_SCHED_AUTO;
   int retained = 0;
   CUresult fault = CUDA_SUCCESS;
   Allocations device, pinned;
@@ -124,13 +134,14 @@ struct Context {
 };
 
 struct Driver {
-  std::mutex mutex;  // held for the whole of each call
+  std::mutex mutex;  // held for the whole of each call, but while it waits for `changed`
+  std::condition_variable_any changed;  // a gather has ended, or a graph has gone
   bool initialised = false;
-  Context context;
+  std::map<int, Context> contexts;  // by card
 };
 
 Driver& driver();
-extern thread_local bool context_is_current;
+extern thread_local Context* current_context;
 
 // Runs the body of the driver call `name`, any time after cuInit.
 template <typename Body>
@@ -138,7 +149,7 @@ CUresult call(const char* name, Body body) {
   const std::lock_guard lock(driver().mutex);
   try {
     require(driver().initialised, CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded");
-    body(driver().context);
+    body();
     return CUDA_SUCCESS;
   } catch (const Refusal& refusal) {
     if (refusal.reason) fprintf(stderr, "emulator: %s: %s\n", name, refusal.reason);
@@ -151,8 +162,9 @@ CUresult call(const char* name, Body body) {
 // Likewise for a call that needs a current, working context.
 template <typename Body>
 CUresult call_in_context(const char* name, Body body) {
-  return call(name, [&](Context& context) {
-    require(context_is_current, CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");
+  return call(name, [&] {
+    require(current_context, CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");
+    Context& context = *current_context;
     require(context.retained > 0, CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context has been released");
     require(context.fault == CUDA_SUCCESS, context.fault);
     body(context);

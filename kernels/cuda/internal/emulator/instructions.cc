@@ -1,4 +1,4 @@
-// What mma, ldmatrix, shfl, cp.async, prmt and the fma of bf16 do.
+// What ldmatrix, shfl, cp.async, prmt and the fma of bf16 do.
 #include <immintrin.h>
 
 #include <cstring>
@@ -9,48 +9,6 @@ namespace emulator {
 namespace {
 
 constexpr size_t PIECE_BYTES = 16;
-
-// Eight pairs of 16-bit values, as floats.
-struct Pairs {
-  __m256 low, high;
-};
-
-Pairs widen_bf16(const uint32_t* from) {
-  const __m256i pairs = _mm256_load_si256(reinterpret_cast<const __m256i*>(from));
-  return {_mm256_castsi256_ps(_mm256_slli_epi32(pairs, 16)),
-          _mm256_castsi256_ps(_mm256_and_si256(pairs, _mm256_set1_epi32(0xffff0000)))};
-}
-
-Pairs widen_f16(const uint32_t* from) {
-  const __m256i pairs = _mm256_load_si256(reinterpret_cast<const __m256i*>(from));
-  const __m256i lows_first = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
-  const __m256i sorted = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(pairs, lows_first), _MM_SHUFFLE(3, 1, 2, 0));
-  return {_mm256_cvtph_ps(_mm256_castsi256_si128(sorted)), _mm256_cvtph_ps(_mm256_extracti128_si256(sorted, 1))};
-}
-
-// Each output is one chain of fused multiply-adds along k, from its accumulator.
-// A tensor core rounds otherwise, but it too reads nothing else for that output.
-template <Pairs Widen(const uint32_t*)>
-void multiply(Warp& warp) {
-  constexpr int ROWS = 8;  // as many chains as hide a multiply-add's latency
-  Pairs a[16];
-  for (int row = 0; row < 16; row++) a[row] = Widen(warp.a[row]);
-  for (int first = 0; first < 16; first += ROWS) {
-    __m256 sums[ROWS];
-#pragma GCC unroll 8
-    for (int i = 0; i < ROWS; i++) sums[i] = _mm256_load_ps(warp.c[first + i]);
-    for (int pair = 0; pair < 8; pair++) {
-      const Pairs b = Widen(warp.b[pair]);
-#pragma GCC unroll 8
-      for (int i = 0; i < ROWS; i++) {
-        sums[i] = _mm256_fmadd_ps(_mm256_set1_ps(a[first + i].low[pair]), b.low, sums[i]);
-        sums[i] = _mm256_fmadd_ps(_mm256_set1_ps(a[first + i].high[pair]), b.high, sums[i]);
-      }
-    }
-#pragma GCC unroll 8
-    for (int i = 0; i < ROWS; i++) _mm256_store_ps(warp.c[first + i], sums[i]);
-  }
-}
 
 void check_aligned(const char* instruction, const void* piece) {
   if (uintptr_t(piece) % PIECE_BYTES != 0) fail(MISALIGNED_ADDRESS, "misaligned %s at %p", instruction, piece);
@@ -95,9 +53,8 @@ void transpose(uint32_t (&matrix)[LANES]) {
 void perform(Warp& warp, Collective collective) {
   switch (collective) {
     case MMA_BF16:
-      return multiply<widen_bf16>(warp);
     case MMA_F16:
-      return multiply<widen_f16>(warp);
+      return multiply(warp, collective == MMA_F16);
     case LOAD_2:
       return load_matrices(warp, 2);
     case LOAD_4:

@@ -35,6 +35,7 @@ struct Launch {
   Dim3 grid, threads;
   unsigned shared_bytes;
   std::vector<unsigned char> params;
+  int capability;  // of the card: 10 × major + minor
 };
 
 enum FaultKind { NO_FAULT, ILLEGAL_ADDRESS, MISALIGNED_ADDRESS, UNDEFINED_BEHAVIOUR };

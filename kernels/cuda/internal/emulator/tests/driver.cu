@@ -195,6 +195,17 @@ TEST(image_without_the_fatbin_magic_is_refused) {
   CHECK(cuModuleLoadData(&module, "not a fatbin") == CUDA_ERROR_INVALID_IMAGE);
 }
 
+TEST(kernel_whose_image_is_gone_is_refused) {
+  const Gpu gpu;
+  auto* image = new uint32_t[1 << 20]{0xba55ed50};
+  CUmodule module;
+  CUfunction function;
+  OK(cuModuleLoadData(&module, image));
+  OK(cuModuleGetFunction(&function, module, "add"));
+  delete[] image;
+  CHECK(cuModuleGetFunction(&function, module, "embed") == CUDA_ERROR_INVALID_IMAGE);
+}
+
 TEST(fresh_memory_is_nan_and_costs_nothing_until_written) {
   const Gpu gpu;
   constexpr size_t COUNT = size_t(7) << 28, STEP = 1 << 22;

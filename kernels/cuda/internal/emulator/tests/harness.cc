@@ -54,10 +54,10 @@ void check(bool holds, const char* what, const char* file, int line) {
 
 bool said(const std::string& text) { return contents(STDERR_FILENO).find(text) != std::string::npos; }
 
-Gpu::Gpu() {
-  const unsigned char fatbin[16] = {0x50, 0xed, 0x55, 0xba};
+Gpu::Gpu(int card) {
+  static const unsigned char fatbin[16] = {0x50, 0xed, 0x55, 0xba};
   OK(cuInit(0));
-  OK(cuDevicePrimaryCtxRetain(&context, 0));
+  OK(cuDevicePrimaryCtxRetain(&context, card));
   OK(cuCtxSetCurrent(context));
   OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
   OK(cuModuleLoadData(&module, fatbin));

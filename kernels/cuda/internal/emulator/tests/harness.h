@@ -30,7 +30,7 @@ struct Gpu {
   CUstream stream;
   CUmodule module;
 
-  Gpu();
+  Gpu(int card = 0);
   CUfunction function(const std::string& name) const;
   CUresult synchronize() const { return cuStreamSynchronize(stream); }
 
