@@ -79,6 +79,7 @@ func TestKVEventsForetellEveryRequestsCachedTokensUnderEviction(t *testing.T) {
 	serve, url := serveQwen(t, "--max-model-len", "128", "--kv-cache-tokens", "256", "--kv-events-config.topic", "kv@pod@m",
 		"--kv-events-config.enable_kv_cache_events", "true", "--kv-events-config.endpoint", "tcp://"+router.Addr().String())
 
+	router.receive(t) // that the cache is empty
 	rng, hits := rand.New(rand.NewPCG(1, 2)), 0
 	for range 80 {
 		var prompt []int

@@ -1,6 +1,12 @@
 package kvevents
 
-import "sync"
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/stoic-llm/stoic/kvcache"
+)
 
 // maxHistoryBytes bounds the history, however many batches it may hold. That is some
 // ten million tokens.
@@ -15,12 +21,24 @@ type history struct {
 	batches [][]byte
 	first   uint64 // the number of batches[0]
 	bytes   int
-	grown   chan struct{} // closed, and replaced, by add
+	grown   chan struct{}          // closed, and replaced, by add
+	pages   map[kvcache.Name]*page // what all the batches, dropped ones too, add up to
 }
 
-func (h *history) add(batch []byte) {
+// add takes a batch that tells of some changes, or that clears the cache if there are none.
+func (h *history) add(batch []byte, changes []change) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if len(changes) == 0 {
+		h.pages = map[kvcache.Name]*page{}
+	}
+	for _, c := range changes {
+		if c.stored {
+			h.pages[c.Name] = c.page
+		} else {
+			delete(h.pages, c.Name)
+		}
+	}
 	h.batches, h.bytes = append(h.batches, batch), h.bytes+cap(batch)
 	for len(h.batches) > 1 && (len(h.batches) > h.maxBatches || h.bytes > maxHistoryBytes) {
 		h.bytes -= cap(h.batches[0])
@@ -29,6 +47,13 @@ func (h *history) add(batch []byte) {
 	}
 	close(h.grown)
 	h.grown = make(chan struct{})
+}
+
+// current returns the number of the latest batch, and the pages that a reader knows after it.
+func (h *history) current() (uint64, []*page) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.first + uint64(len(h.batches)) - 1, slices.AppendSeq(make([]*page, 0, len(h.pages)), maps.Values(h.pages))
 }
 
 // end is the number that the next batch will have.

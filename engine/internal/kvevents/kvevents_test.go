@@ -3,6 +3,7 @@ package kvevents
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/json"
 	"io"
 	"log/slog"
 	"maps"
@@ -127,54 +128,86 @@ func dial(t *testing.T, path string) net.Conn {
 	return conn
 }
 
-// subscribe returns once batches arrive, since ZeroMQ does not acknowledge a subscription.
-func subscribe(t *testing.T, p *Publisher, path string) *peer {
-	subscriber, err := shakeHands(dial(t, path), zmq4.Sub)
+// router follows a publisher's events.
+type router struct {
+	*peer
+	known map[uint64]bool
+}
+
+// subscribe returns once the first batch has arrived.
+func subscribe(t *testing.T, conn net.Conn) router {
+	subscriber, err := shakeHands(conn, zmq4.Sub)
 	require.NoError(t, err)
 	require.NoError(t, subscriber.send([]byte{1}))
 	subscriber.link.left = math.MaxInt // lifts the bound on what it reads
-	arrived := make(chan error)
-	go func() {
-		_, err := subscriber.receive()
-		arrived <- err
-	}()
+	r := router{subscriber, map[uint64]bool{}}
+	r.readUpTo(t, 0)
+	return r
+}
+
+// readUpTo returns how many batches it took to reach a number.
+func (r router) readUpTo(t *testing.T, last uint64) (batches int) {
 	for {
-		select {
-		case err := <-arrived:
-			require.NoError(t, err)
-			return subscriber
-		default:
-			p.Clear()
+		frames, err := r.receive()
+		require.NoError(t, err)
+		var events []struct {
+			Type   string
+			Hashes []uint64 `json:"block_hashes"`
+			Parent *uint64  `json:"parent_block_hash"`
+		}
+		require.NoError(t, json.Unmarshal([]byte(asJSON(t, frames[2])), &[]any{nil, &events}))
+		for _, e := range events {
+			require.True(t, e.Parent == nil || r.known[*e.Parent])
+			maps.DeleteFunc(r.known, func(block uint64, _ bool) bool {
+				return e.Type == "AllBlocksCleared" || slices.Contains(e.Hashes, block)
+			})
+			for _, block := range e.Hashes {
+				if e.Type == "BlockStored" {
+					r.known[block] = true
+				}
+			}
+		}
+		if batches++; binary.BigEndian.Uint64(frames[1]) >= last {
+			return batches
 		}
 	}
 }
 
-func readUpTo(t *testing.T, subscriber *peer, last uint64) (numbers []uint64) {
-	for len(numbers) == 0 || numbers[len(numbers)-1] < last {
-		frames, err := subscriber.receive()
-		require.NoError(t, err)
-		numbers = append(numbers, binary.BigEndian.Uint64(frames[1]))
+func TestStalledAndLateSubscribersHoldUpNobodyAndLearnWhatIsCached(t *testing.T) {
+	const steps = 2000 // more than a socket's buffer holds
+	path := socketFile(t)
+	p := open(t, Config{Endpoint: "ipc://" + path, HighWaterMark: 4})
+	dial(t, path) // never shakes hands
+	stalled, prompt := subscribe(t, dial(t, path)), subscribe(t, dial(t, path))
+	want := map[uint64]bool{}
+	for step := range int32(steps) {
+		pages := chain("", 1, step/100, step)
+		for _, page := range pages {
+			if !want[hash(page.Name)] {
+				p.Stored(page)
+				want[hash(page.Name)] = true
+			}
+		}
+		if step%7 > 0 {
+			p.Evicted(pages[2].Name)
+			delete(want, hash(pages[2].Name))
+		}
+		p.Flush()
+		require.Equal(t, 1, prompt.readUpTo(t, uint64(step+1)))
 	}
-	return numbers
+	require.Less(t, stalled.readUpTo(t, steps), steps)
+	for _, r := range []router{prompt, stalled, subscribe(t, dial(t, path))} {
+		require.Equal(t, want, r.known)
+	}
 }
 
-func TestAStalledSubscriberHoldsUpNobodyAndThenSeesAGap(t *testing.T) {
-	path := socketFile(t)
-	p := open(t, Config{Endpoint: "ipc://" + path})
-	dial(t, path) // never shakes hands
-	stalled, prompt := subscribe(t, p, path), subscribe(t, p, path)
-	readUpTo(t, prompt, p.history.end()-1)
-	large := make([]byte, 1<<20)
-	for range 2 * maxHistoryBytes / len(large) {
-		next := p.history.end()
-		p.history.add(large)
-		require.Equal(t, []uint64{next}, readUpTo(t, prompt, next))
+func TestTheHistoryIsBoundedInBytes(t *testing.T) {
+	h, large := history{maxBatches: math.MaxInt, grown: make(chan struct{})}, make([]byte, maxHistoryBytes/16)
+	for range 20 {
+		h.add(large, nil)
 	}
-	require.Len(t, p.history.batches, maxHistoryBytes/len(large))
-
-	got := readUpTo(t, stalled, p.history.end()-1)
-	require.True(t, slices.IsSorted(got))
-	require.Less(t, uint64(len(got)), got[len(got)-1]-got[0])
+	oldest, _, _ := h.read(0, math.MaxInt)
+	require.EqualValues(t, 4, oldest)
 }
 
 func TestReplayGivesTheKeptBatchesAndThenAnEnd(t *testing.T) {
@@ -206,16 +239,13 @@ func TestAConnectingPublisherComesBackToASubscriberThatRestarts(t *testing.T) {
 	require.NoError(t, err)
 	defer listener.Close()
 	p := open(t, Config{Endpoint: "tcp://" + listener.Addr().String(), Topic: "kv@pod@m"})
-	for number := range uint64(2) {
+	page := chain("", 1)[0]
+	p.Stored(page)
+	p.Flush()
+	for range 2 {
 		conn, err := listener.Accept()
 		require.NoError(t, err)
-		if number > 0 {
-			p.Clear() // before the subscription
-		}
-		subscriber, err := shakeHands(conn, zmq4.Sub)
-		require.NoError(t, err)
-		require.NoError(t, subscriber.send([]byte("\x01kv@")))
-		require.Equal(t, []uint64{number}, readUpTo(t, subscriber, number))
+		require.Equal(t, map[uint64]bool{hash(page.Name): true}, subscribe(t, conn).known)
 		require.NoError(t, conn.Close())
 	}
 }
@@ -228,7 +258,8 @@ func TestASocketFileIsTakenOverOnlyIfNobodyListensThere(t *testing.T) {
 	require.ErrorContains(t, err, "choose another endpoint")
 	listener.SetUnlinkOnClose(false)
 	require.NoError(t, listener.Close())
-	subscribe(t, open(t, Config{Endpoint: "ipc://" + path}), path)
+	open(t, Config{Endpoint: "ipc://" + path})
+	subscribe(t, dial(t, path))
 }
 
 func TestVLLMsRuleSaysWhichEndpointsAreBound(t *testing.T) {

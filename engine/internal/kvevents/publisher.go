@@ -2,8 +2,10 @@
 // batches of MessagePack, over ZeroMQ.
 //
 // Applied in order, the events give exactly the pages that a prompt could reach, and no page
-// is announced before its parent. The model's loop never waits for a peer, nor one peer for
-// another. Memory is bounded by the cache's pages, maxHistoryBytes and maxPeers.
+// is announced before its parent. A subscriber that is new, or has lagged too far, gets a
+// summary of those pages in place of the batches that it missed. The model's loop never waits
+// for a peer, nor one peer for another. Memory is bounded by maxHistoryBytes, and by the
+// cache's pages for each of maxPeers.
 //
 //	config.go   vLLM's --kv-events-config
 //	tree.go     which pages are announced
@@ -22,18 +24,15 @@ import (
 	"time"
 
 	"github.com/go-zeromq/zmq4"
-	"github.com/tinylib/msgp/msgp"
-	"golang.org/x/time/rate"
 )
 
 // Publisher is a [scheduler.Watcher] that publishes what it is told. Only one goroutine at
 // a time may call its methods.
 type Publisher struct {
 	tree
-	config    Config
-	logger    *slog.Logger
-	warnOfLag rate.Sometimes
-	history   history
+	config  Config
+	logger  *slog.Logger
+	history history
 
 	// Close ends life at once, and cutOff when peers have had their time.
 	life, cutOff context.Context
@@ -44,15 +43,15 @@ type Publisher struct {
 // Open binds or connects the sockets of a config that [ParseConfig] has accepted.
 func Open(config Config, logger *slog.Logger) (_ *Publisher, err error) {
 	config.HighWaterMark = cmp.Or(config.HighWaterMark, math.MaxInt)
-	p := &Publisher{config: config, logger: logger, warnOfLag: rate.Sometimes{Interval: time.Minute}}
+	p := &Publisher{config: config, logger: logger}
 	p.history.maxBatches, p.history.grown = max(config.HighWaterMark, config.BufferSteps), make(chan struct{})
 	p.life, p.end = context.WithCancel(context.Background())
 	p.cutOff, p.cut = context.WithCancel(context.Background())
-	p.Clear() // a router may still believe an earlier process at this address
+	p.Clear() // so that there is always a latest batch
 
 	endpoint, replay := config.Endpoint, config.ReplayEndpoint
 	if config.binds() {
-		endpoint, err = p.bind(endpoint, zmq4.Pub, func(subscriber *peer) { p.feed(subscriber, p.history.end) })
+		endpoint, err = p.bind(endpoint, zmq4.Pub, p.feed)
 	} else {
 		p.running.Go(p.connect)
 	}
@@ -70,7 +69,7 @@ func Open(config Config, logger *slog.Logger) (_ *Publisher, err error) {
 // Flush publishes the changes since the latest batch, if there are any.
 func (p *Publisher) Flush() {
 	if len(p.changes) > 0 {
-		p.publish(eventsOf(p.changes))
+		p.history.add(encode(eventsOf(p.changes)), p.changes)
 		p.changes = nil
 	}
 }
@@ -78,15 +77,7 @@ func (p *Publisher) Flush() {
 // Clear publishes that the cache is empty.
 func (p *Publisher) Clear() {
 	p.tree = newTree()
-	p.publish([]any{event{"type": "AllBlocksCleared"}})
-}
-
-func (p *Publisher) publish(events []any) {
-	encoded, err := msgp.AppendIntf(nil, batch(time.Now(), events))
-	if err != nil {
-		panic(err) // wire.go has used a type that MessagePack lacks
-	}
-	p.history.add(encoded)
+	p.history.add(encode(summary(nil)), nil)
 }
 
 // Close tells subscribers that the cache has gone, and closes the sockets.

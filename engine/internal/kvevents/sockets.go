@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	maxPeers   = 256 // at each endpoint
+	maxPeers   = 64 // at each endpoint
 	retryAfter = 100 * time.Millisecond
 	// linger is how long a peer has, after Close, to take the last batches.
 	linger = 500 * time.Millisecond
@@ -71,15 +71,14 @@ func removeIfAbandoned(path string) {
 	}
 }
 
-// connect keeps a connection to one subscriber, which gets the batches that it was away for.
+// connect keeps a connection to one subscriber.
 func (p *Publisher) connect() {
 	network, address, _ := splitEndpoint(p.config.Endpoint)
 	dialer := net.Dialer{Timeout: handshakeTimeout}
-	var next uint64
 	for warned := false; p.life.Err() == nil; p.pause() {
 		conn, err := dialer.DialContext(p.life, network, address)
 		if err == nil {
-			p.converse(conn, zmq4.Pub, func(subscriber *peer) { next = p.feed(subscriber, func() uint64 { return next }) })
+			p.converse(conn, zmq4.Pub, p.feed)
 		} else if !warned && p.life.Err() == nil {
 			p.logger.Warn("cannot reach the subscriber to KV-cache events, and will keep trying; to listen instead, write tcp://*:PORT", "error", err)
 		}
@@ -105,9 +104,8 @@ func (p *Publisher) converse(conn net.Conn, as zmq4.SocketType, serve func(*peer
 	}
 }
 
-// feed waits for a subscription to the topic, and then sends batches from the one that start names.
-// It returns the number of the first that it has not sent.
-func (p *Publisher) feed(subscriber *peer, start func() uint64) (next uint64) {
+// feed waits for a subscription to the topic, and then sends batches.
+func (p *Publisher) feed(subscriber *peer) {
 	subscribed, gone := make(chan struct{}), make(chan struct{})
 	p.running.Go(func() {
 		defer close(gone)
@@ -116,28 +114,29 @@ func (p *Publisher) feed(subscriber *peer, start func() uint64) (next uint64) {
 	select {
 	case <-subscribed:
 	case <-gone:
-		return start()
+		return
 	}
-	for next = start(); ; {
+	for next, behind := uint64(0), true; ; {
 		closing := p.life.Err() != nil // read first, so that the last batch is not missed
 		number, batch, grown := p.history.read(next, p.config.HighWaterMark)
+		if behind || number > next {
+			latest, pages := p.history.current()
+			number, batch, behind = latest, encode(summary(pages)), false
+		}
 		switch {
 		case batch != nil:
-			if number > next {
-				p.warnOfLag.Do(func() { p.logger.Warn("a subscriber was too slow, and missed KV-cache events", "batches", number-next) })
-			}
 			if subscriber.send([]byte(p.config.Topic), sequenceFrame(number), batch) != nil {
-				return number
+				return
 			}
 			next = number + 1
 		case closing:
-			return next
+			return
 		default:
 			select {
 			case <-grown:
 			case <-p.life.Done():
 			case <-gone:
-				return next
+				return
 			}
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"time"
 
+	"github.com/tinylib/msgp/msgp"
+
 	"github.com/stoic-llm/stoic/kvcache"
 )
 
@@ -14,9 +16,32 @@ type event = map[string]any
 // medium is GPU on a CPU too. Routers take "CPU" for a slower tier that pages were moved out to.
 const medium = "GPU"
 
-// batch is vLLM's KVEventBatch: the time, the events, and the data-parallel rank.
-func batch(now time.Time, events []any) []any {
-	return []any{float64(now.UnixMicro()) / 1e6, events, 0}
+// encode returns vLLM's KVEventBatch: the time, the events, and the data-parallel rank.
+func encode(events []any) []byte {
+	batch, err := msgp.AppendIntf(nil, []any{float64(time.Now().UnixMicro()) / 1e6, events, 0})
+	if err != nil {
+		panic(err) // this file has used a type that MessagePack lacks
+	}
+	return batch
+}
+
+// summary returns events that leave a router knowing these pages and no others.
+func summary(pages []*page) []any {
+	var pending []*page
+	children := map[kvcache.Name][]*page{}
+	for _, p := range pages {
+		if p.Offset == 0 {
+			pending = append(pending, p)
+		} else {
+			children[p.Parent] = append(children[p.Parent], p)
+		}
+	}
+	var changes []change // depth first, which makes long chains
+	for last := len(pending) - 1; last >= 0; last = len(pending) - 1 {
+		changes = append(changes, change{pending[last], true})
+		pending = append(pending[:last], children[pending[last].Name]...)
+	}
+	return append([]any{event{"type": "AllBlocksCleared"}}, eventsOf(changes)...)
 }
 
 // eventsOf makes one event of each run of withdrawn pages, and of each chain of announced ones.
