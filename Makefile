@@ -7,6 +7,8 @@ VENV := $(TOOLS)/venv
 TOKENIZERS := $(TOOLS)/npm/node_modules
 EMULATOR := $(TOOLS)/emulator
 AGENTS := $(TOOLS)/agents
+DYNAMO := $(TOOLS)/dynamo
+GPUSTACK := $(TOOLS)/gpustack
 MODULES := . kernels/cpu/gen cmd/stoic/e2e
 REAL_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 REAL_EXPERTS := ibm-granite/granite-3.1-1b-a400m-instruct
@@ -28,7 +30,7 @@ ON_QEMU := GOOS=linux GOARCH=arm64 go test -count=1 -exec qemu-aarch64
 # For systems whose code is never run. The cross-builds in cmd/stoic/e2e reuse what this compiles.
 VET_UNOPTIMISED := go vet '-gcflags=all=-N -l -dwarf=false' ./...
 
-.PHONY: build test test-race test-load test-soak test-real test-experts test-agents test-pictures test-retrieval test-eval test-arm64 test-arm64-real test-cuda test-cuda-shards emulator gpu-kit lint generate bench bench-engine bench-retrieval bench-cuda-host
+.PHONY: build test test-race test-load test-soak test-real test-experts test-agents test-dynamo test-gpustack test-pictures test-retrieval test-eval test-arm64 test-arm64-real test-cuda test-cuda-shards emulator gpu-kit lint generate bench bench-engine bench-retrieval bench-cuda-host
 
 build:
 ifneq ($(and $(NVCC),$(filter linux/amd64,$(shell go env GOOS)/$(shell go env GOARCH))),)
@@ -69,6 +71,13 @@ test-experts:
 test-agents: $(AGENTS)/installed $(AGENTS)/node_modules
 	go run ./cmd/stoic pull $(REAL_EXPERTS)
 	STOIC_TEST_AGENT_MODEL=$(REAL_EXPERTS) STOIC_TEST_AGENTS="$(AGENTS)" go test -C cmd/stoic/e2e -count=1 -timeout 30m -v -run ToolLoops .
+
+# Not in .ci/run, like the next: each installs over 600 MB.
+test-dynamo: $(DYNAMO)/complete
+	STOIC_TEST_DYNAMO="$(DYNAMO)" go test -C cmd/stoic/e2e -count=1 -timeout 20m -v -run Dynamo .
+
+test-gpustack: $(GPUSTACK)/installed
+	STOIC_TEST_GPUSTACK="$(GPUSTACK)" go test -C cmd/stoic/e2e -count=1 -v -run GPUStack .
 
 # Not in .ci/run: it encodes over 200 pictures.
 test-pictures:
@@ -158,8 +167,14 @@ $(TOOLS)/ollama/bin/ollama:
 $(VENV)/installed: .ci/requirements.txt
 $(TOOLS)/eval/installed: .ci/requirements-eval.txt
 $(AGENTS)/installed: .ci/requirements-agents.txt
-$(VENV)/installed $(TOOLS)/eval/installed $(AGENTS)/installed:
+$(DYNAMO)/installed: .ci/requirements-dynamo.txt
+$(GPUSTACK)/installed: .ci/requirements-gpustack.txt
+$(VENV)/installed $(TOOLS)/eval/installed $(AGENTS)/installed $(DYNAMO)/installed $(GPUSTACK)/installed:
 	python3 -m venv "$(@D)" && "$(@D)/bin/pip" install --quiet -r $^
+	touch "$@"
+
+$(DYNAMO)/complete: $(DYNAMO)/installed
+	"$(DYNAMO)/bin/pip" install --quiet --no-deps ai-dynamo==1.6.1
 	touch "$@"
 
 $(AGENTS)/node_modules:

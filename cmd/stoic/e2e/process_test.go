@@ -89,9 +89,11 @@ func (s service) awaitStatus(t *testing.T, path string, want int) {
 }
 
 // begun counts the choices that a replica has given a first token.
-func (s service) begun(t *testing.T) int {
+func (s service) begun(t *testing.T) int { return s.metric(t, "time_to_first_token_seconds_count") }
+
+func (s service) metric(t *testing.T, name string) int {
 	_, metrics := s.get("/metrics")
-	match := regexp.MustCompile(`(?m)^vllm:time_to_first_token_seconds_count\{.*\} (\d+)$`).FindStringSubmatch(metrics)
+	match := regexp.MustCompile(`(?m)^vllm:` + name + `\{.*\} (\d+)$`).FindStringSubmatch(metrics)
 	require.NotNil(t, match)
 	count, err := strconv.Atoi(match[1])
 	require.NoError(t, err)
