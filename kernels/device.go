@@ -44,6 +44,9 @@ type Limits struct {
 	Context   int // tokens in a sequence
 	Pages     int // pages in the cache
 	States    int // slots of recurrent state
+	// AdapterBytes is the room to keep for adapters, at two bytes a weight. With 0, the runner
+	// takes none. A device may let them have more, if it has memory free.
+	AdapterBytes int64
 }
 
 // Footprint is a model's demand for device memory, in bytes, beside the supply.
@@ -63,7 +66,12 @@ type Runner interface {
 	// Collect waits for the submitted step and returns one result for each of
 	// its outputs, valid until the next Submit.
 	Collect() ([]Result, error)
-	// Close frees the model's memory.
+	// AddAdapter copies an adapter to the device, between steps. Without room for it, its
+	// error matches [ErrNoMemory].
+	AddAdapter(updates []Update) (Adapter, error)
+	// RemoveAdapter frees one, between steps. No later step may name it.
+	RemoveAdapter(a Adapter) error
+	// Close frees the model's memory, and its adapters'.
 	Close() error
 }
 

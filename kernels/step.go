@@ -35,6 +35,8 @@ type Sequence struct {
 	Offset int     // tokens already in the cache
 	Count  int     // rows in this step
 	Pages  []int32 // the page table, covering at least Offset+Count tokens
+	// Adapter, unless it is zero, updates the products of these rows.
+	Adapter Adapter
 
 	// The rest is for a model with recurrences. State is the slot that holds their state after
 	// Offset tokens, unless that is 0. Saves ascend, from above Offset to Offset+Count. Nothing else in

@@ -28,11 +28,13 @@ type driver struct {
 	far int
 	// rewinds makes a sequence with state go on from any of its saves, as after a wrong draft.
 	rewinds bool
+	// adapters has one for each of the first sequences of a run.
+	adapters []kernels.Adapter
 }
 
 func pagesFor(tokens int) int { return (tokens + kernels.PageSize - 1) / kernels.PageSize }
 
-func newDriver(t *testing.T, device kernels.Device, net *network, sequences [][]int32, far int) *driver {
+func newDriver(t *testing.T, device kernels.Device, net *network, sequences [][]int32, far int, adapters ...[]kernels.Update) *driver {
 	d := &driver{t: t, net: net, far: far, rng: rand.New(rand.NewPCG(5, 6))}
 	d.limits = kernels.Limits{Rows: stepRows, Sequences: len(sequences), Pages: 2, States: slotsEach * len(sequences)}
 	for _, tokens := range sequences {
@@ -41,8 +43,24 @@ func newDriver(t *testing.T, device kernels.Device, net *network, sequences [][]
 	d.limits.Context = d.limits.Pages * kernels.PageSize
 	limits := d.limits
 	limits.Pages += far
+	if adapters != nil {
+		limits.AdapterBytes = adapterRoom
+	}
 	d.runner = load(t, device, &net.layout, limits)
+	for _, updates := range adapters {
+		d.adapters = append(d.adapters, d.add(updates))
+	}
 	return d
+}
+
+// add returns the zero handle for no updates.
+func (d *driver) add(updates []kernels.Update) kernels.Adapter {
+	if updates == nil {
+		return 0
+	}
+	adapter, err := d.runner.AddAdapter(updates)
+	require.NoError(d.t, err)
+	return adapter
 }
 
 func load(t *testing.T, device kernels.Device, layout *kernels.Layout, limits kernels.Limits) kernels.Runner {
@@ -128,6 +146,9 @@ func (d *driver) run(sequences [][]int32, chunk chunker) [][]kernels.Result {
 			count := min(chunk(), len(sequences[i])-offset, stepRows-len(step.Tokens))
 			if count > 0 {
 				seq := kernels.Sequence{Offset: offset, Count: count, Pages: tables[i][:pagesFor(offset+count)], State: states[i]}
+				if i < len(d.adapters) {
+					seq.Adapter = d.adapters[i]
+				}
 				if len(d.net.layout.Recurrences) > 0 {
 					if seq.Saves = d.saves(&seq, i); d.rewinds {
 						kept := seq.Saves[d.rng.IntN(len(seq.Saves))]

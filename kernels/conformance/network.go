@@ -71,6 +71,8 @@ func quantised(name string, hidden, mlp int, types ...kernels.DType) shape {
 type network struct {
 	layout  kernels.Layout
 	forward func(kernels.Ops)
+	// adaptable lists the matrices that an adapter may update.
+	adaptable []kernels.Matrix
 }
 
 // The last token's embedding is all NaN.
@@ -167,7 +169,8 @@ func newNetwork(s shape) *network {
 	nextType := inTurn(s.types...)
 	nextType() // the table has the first
 	matrix := func(w kernels.Weights, biased bool, heights ...int) kernels.Matrix {
-		return randomMatrix(l, rng, w, nextType, biased, heights...)
+		n.adaptable = append(n.adaptable, randomMatrix(l, rng, w, nextType, biased, heights...))
+		return n.adaptable[len(n.adaptable)-1]
 	}
 
 	table := l.Matrix(kernels.Weights{Inputs: s.hidden, Parts: []kernels.Part{
@@ -244,6 +247,7 @@ func newNetwork(s shape) *network {
 		})
 	}
 	firstNorm, head := norm(), matrix(kernels.Weights{Inputs: s.hidden}, false, s.vocabulary)
+	n.adaptable = n.adaptable[:len(n.adaptable)-1] // the head is not for MatMul
 	n.forward = func(ops kernels.Ops) {
 		ops.Embed(residual, table, 1)
 		ops.Norm(normed, residual, 0, 1, firstNorm)

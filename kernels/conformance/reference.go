@@ -10,9 +10,10 @@ import (
 
 // reference is the operations' definitions, over one whole sequence in float64.
 type reference struct {
-	layout *kernels.Layout
-	tokens []int32
-	inputs [][]float32
+	layout  *kernels.Layout
+	updates []kernels.Update
+	tokens  []int32
+	inputs  [][]float32
 	// span returns the rows of a row's sequence, where attention is bidirectional.
 	span    func(row int) (first, end int)
 	buffers map[kernels.Buffer][][]float64
@@ -30,9 +31,9 @@ func newReference(layout *kernels.Layout) *reference {
 
 // reference returns the logprob of each token after each row, or nil for a row whose
 // experts were a close call.
-func (n *network) reference(tokens []int32) [][]float64 {
+func (n *network) reference(tokens []int32, updates ...kernels.Update) [][]float64 {
 	r := newReference(&n.layout)
-	r.tokens = tokens
+	r.tokens, r.updates = tokens, updates
 	for _, token := range tokens {
 		r.inputs = append(r.inputs, n.input(token))
 	}
@@ -167,6 +168,7 @@ func addScaled(dst, x []float64, scale float64) {
 
 func (r *reference) MatMul(dst, src kernels.Buffer, m kernels.Matrix) {
 	w, rows := &r.layout.Matrices[m-1], r.weights(m)
+	addUpdates(rows, m, r.updates)
 	r.set(dst, func(i int) []float64 {
 		out := make([]float64, len(rows))
 		for j := range out {

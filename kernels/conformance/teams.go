@@ -44,6 +44,7 @@ func RunTeams(t *testing.T, teams Teams) {
 			}
 		})
 	}
+	t.Run("adapters", func(t *testing.T) { testAdapters(t, s) })
 	t.Run("a vision tower", func(t *testing.T) { testTower(t, s) })
 	t.Run("a dropped gather shows", func(t *testing.T) { testDroppedGathers(t, teams) })
 	t.Run("a failing member hangs nothing", func(t *testing.T) { testFailingMember(t, teams) })

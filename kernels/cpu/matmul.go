@@ -20,7 +20,13 @@ func (r *runner) blockHeight(rows, groups int) int {
 }
 
 func (r *runner) MatMul(dst, src kernels.Buffer, w kernels.Matrix) {
-	r.multiply(&r.buffers[dst-1], &r.buffers[src-1], w, len(r.step.Tokens))
+	from := &r.buffers[src-1]
+	if len(r.adapted) > 0 {
+		r.shrink(from, w)
+		r.adapts = w
+		defer func() { r.adapts = 0 }()
+	}
+	r.multiply(&r.buffers[dst-1], from, w, len(r.step.Tokens))
 }
 
 func (r *runner) multiply(dst, src *grid, w kernels.Matrix, rows int) {
@@ -57,7 +63,7 @@ func (r *runner) multiplyBatches(dst, src *grid, sources []int, batches []batch)
 			}
 		}
 		r.pool.run(len(r.blocks)*m.groups, func(thread, task int) {
-			t := productTask{r, &r.scratch[thread], r.blocks[task/m.groups], dst, inputs, task % m.groups}
+			t := productTask{r, &r.scratch[thread], r.blocks[task/m.groups], dst, inputs, i, task % m.groups}
 			switch {
 			case m.layout != nil:
 				t.integers()
@@ -77,8 +83,8 @@ type productTask struct {
 	r *runner
 	*scratch
 	rowBlock
-	dst, src *grid
-	group    int
+	dst, src          *grid
+	pieceIndex, group int
 }
 
 // past returns the address so many bytes after p, which is only to be prefetched.
@@ -147,6 +153,9 @@ func (t *productTask) integers() {
 // finish writes a tile's outputs. They go out while the next tile computes.
 func (t *productTask) finish(first, rows int) {
 	tile := t.sums[first*groupColumns:][:rows*groupColumns]
+	if t.r.adapts != 0 {
+		t.expand(tile, t.first+first, rows)
+	}
 	if t.m.bias != nil {
 		for row := range rows {
 			t.r.isa.add(tile[row*groupColumns:][:groupColumns], t.m.bias[t.group*groupColumns:])

@@ -23,6 +23,7 @@ type piece struct {
 	squeezed   []squeezed    // for each group; nil unless it is for pairKernels
 	depth      int
 	activation kernels.Activation
+	rows       int
 	column     int // of its first output
 	groups     int
 	panelBytes int
@@ -40,7 +41,7 @@ const gatedByOutput kernels.Activation = 255
 func newMatrix(isa *isa, w *kernels.Weights, mayRound bool, a *arena) (pieces []piece) {
 	sources := w.Pieces()
 	for _, source := range sources {
-		m := piece{dtype: source.Type, order: source.Order, depth: w.Inputs, activation: w.Activation, column: source.First, groups: ceilDiv(source.Rows(), groupColumns)}
+		m := piece{dtype: source.Type, order: source.Order, depth: w.Inputs, activation: w.Activation, rows: source.Rows(), column: source.First, groups: ceilDiv(source.Rows(), groupColumns)}
 		m.rounded = m.dtype == kernels.BF16 && mayRound
 		switch {
 		case m.dtype.Format().Float:

@@ -10,9 +10,9 @@ import (
 	"github.com/stoic-llm/stoic/kernels/arith"
 )
 
-// sourceRows returns which of so many rows a panel holds.
-func (m *piece) sourceRows(rows, panel int) (first, count int) {
-	first, end := panel*panelColumns, rows
+// sourceRows returns which of the piece's rows a panel holds.
+func (m *piece) sourceRows(panel int) (first, count int) {
+	first, end := panel*panelColumns, m.rows
 	if m.activation == kernels.Gated {
 		const half = groupPanels / 2
 		group, part := panel/groupPanels, panel%groupPanels/half
@@ -53,7 +53,7 @@ func (m *piece) packGroup(isa *isa, w *kernels.Piece, group int, staging []byte)
 
 // packPanel reads a panel's rows into staging, and transposes them into dst.
 func (m *piece) packPanel(isa *isa, w *kernels.Piece, index int, dst, staging []byte) error {
-	first, count := m.sourceRows(w.Rows(), index)
+	first, count := m.sourceRows(index)
 	rowBytes := m.dtype.Bytes(m.depth)
 	if count > 0 {
 		if err := w.ReadRows(first, staging[:count*rowBytes]); err != nil {

@@ -38,6 +38,14 @@ type runner struct {
 	prepared    grid      // those, unless they are records
 	scratch     []scratch // for each thread
 
+	adapters    map[kernels.Adapter]*adapter
+	lastAdapter kernels.Adapter
+	adapterType kernels.DType
+	shrunk      grid // each row's product with the A of its adapter
+	adapted     []adaptedRows
+	rowAdapters []*adapter     // for each row, or nil
+	adapts      kernels.Matrix // the product in hand, if adapters apply to it
+
 	outboxMemory [2][]float32
 	received     []*grid // the members' outboxes
 
@@ -54,20 +62,27 @@ type runner struct {
 // scratch is one thread's working memory.
 type scratch struct {
 	panels, next [groupPanels]*byte
-	spare        [2][tileRows * groupColumns]float32
-	sums         []float32 // a task's outputs, before bias and activation; or a row's routing
-	wide         []byte    // unpacked panels
-	ordered      []float32 // a row of inputs, in a piece's order
-	halves       []uint16  // a head on its way into the cache
-	attention    attentionScratch
-	delta        *deltaScratch
-	sampler      sampler
+	// An adapter's product comes in the midst of a matrix's own.
+	updatePanels, updateNext [groupPanels]*byte
+
+	spare     [2][tileRows * groupColumns]float32
+	sums      []float32 // a task's outputs, before bias and activation; or a row's routing
+	wide      []byte    // unpacked panels
+	ordered   []float32 // a row of inputs, in a piece's order
+	halves    []uint16  // a head on its way into the cache
+	attention attentionScratch
+	delta     *deltaScratch
+	sampler   sampler
 }
 
 func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *arena) *runner {
 	r := &runner{
 		device: d, isa: d.isa, pool: d.pool,
 		eps: layout.NormEps, vocabulary: layout.Vocabulary,
+		adapters: map[kernels.Adapter]*adapter{}, adapterType: kernels.F16,
+	}
+	if layout.Float32 {
+		r.adapterType = kernels.F32
 	}
 	r.caches, r.pageBytes = placeCaches(layout.Attentions)
 	headSize := 0
@@ -116,6 +131,9 @@ func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *aren
 	if layout.Whole != nil {
 		r.placeOutboxes(a)
 	}
+	if limits.AdapterBytes > 0 {
+		r.shrunk = a.grid(limits.Rows, shrunkWidth+groupColumns) // a tile may overhang
+	}
 	r.inputs = a.bytes(inputBytes)
 	r.plan.partials = newPartials(a, sharedPartials, headSize)
 	for range d.pool.threads {
@@ -137,6 +155,7 @@ func (r *runner) Submit(step *kernels.Step, forward func(kernels.Ops)) error {
 	defer func() { <-r.device.turn }()
 	r.step, r.results = step, r.results[:0]
 	r.locateRows()
+	r.findAdapted()
 	forward(r)
 	r.step = nil
 	return nil
@@ -147,6 +166,9 @@ func (r *runner) Collect() ([]kernels.Result, error) { return r.results, nil }
 func (r *runner) Close() error {
 	if r.memory == nil {
 		return nil
+	}
+	for handle := range r.adapters {
+		_ = r.RemoveAdapter(handle)
 	}
 	memory := r.memory
 	r.device.free.Add(int64(len(memory.Bytes)))

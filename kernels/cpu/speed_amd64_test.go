@@ -59,7 +59,9 @@ func benchmarkMatMul(b *testing.B, device *Device, dtype kernels.DType) {
 
 	for _, rows := range []int{1, 2, 4, 6, 16, maxRows} {
 		b.Run(fmt.Sprintf("rows=%d", rows), func(b *testing.B) {
-			rate := gigaRate(b, func(i int) { r.multiply(&r.buffers[dst-1], &r.buffers[src-1], kernels.Matrix(1+i%len(r.matrices)), rows) })
+			rate := gigaRate(b, func(i int) {
+				r.multiply(&r.buffers[dst-1], &r.buffers[src-1], kernels.Matrix(1+i%len(r.matrices)), rows)
+			})
 			b.ReportMetric(rate*float64(bytes), "GB/s")
 			b.ReportMetric(rate*2*inputs*outputs*float64(rows), "GFLOP/s")
 		})

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -46,9 +47,10 @@ func (g *group) Footprint(layout *kernels.Layout, limits kernels.Limits) (kernel
 }
 
 func (g *group) Load(ctx context.Context, layout *kernels.Layout, limits kernels.Limits) (kernels.Runner, error) {
-	r := &runner{team: g.Team, members: make([]kernels.Runner, len(g.members))}
+	parts, rows := split(layout, len(g.members))
+	r := &runner{team: g.Team, members: make([]kernels.Runner, len(parts)), rows: rows, adapters: map[kernels.Adapter][]kernels.Adapter{}}
 	loading, ctx := errgroup.WithContext(ctx)
-	for i, part := range Split(layout, len(g.members)) {
+	for i, part := range parts {
 		loading.Go(func() (err error) {
 			r.members[i], err = g.members[i].Load(ctx, part, limits)
 			return err
@@ -65,18 +67,15 @@ func (g *group) Load(ctx context.Context, layout *kernels.Layout, limits kernels
 type runner struct {
 	team    kernels.Team
 	members []kernels.Runner
-	results []kernels.Result
+	rows    [][][]span // that each member has of each matrix
+	// adapters has each member's handle, under the first member's.
+	adapters map[kernels.Adapter][]kernels.Adapter
+	results  []kernels.Result
 }
 
 func (r *runner) Submit(step *kernels.Step, forward func(kernels.Ops)) error {
-	unexported := *step
-	unexported.Exports = nil
 	return r.team.Together(func(i int) error {
-		own := &unexported
-		if i == 0 {
-			own = step
-		}
-		if err := r.members[i].Submit(own, forward); err != nil {
+		if err := r.members[i].Submit(r.stepFor(i, step), forward); err != nil {
 			return err
 		}
 		results, err := r.members[i].Collect()
@@ -85,6 +84,21 @@ func (r *runner) Submit(step *kernels.Step, forward func(kernels.Ops)) error {
 		}
 		return err
 	})
+}
+
+// stepFor gives a step a member's own handles. Only the first member exports.
+func (r *runner) stepFor(member int, step *kernels.Step) *kernels.Step {
+	if member == 0 {
+		return step
+	}
+	own := *step
+	own.Exports, own.Sequences = nil, slices.Clone(step.Sequences)
+	for i, seq := range own.Sequences {
+		if seq.Adapter != 0 {
+			own.Sequences[i].Adapter = r.adapters[seq.Adapter][member]
+		}
+	}
+	return &own
 }
 
 func (r *runner) Collect() ([]kernels.Result, error) { return r.results, nil }

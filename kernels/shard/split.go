@@ -14,7 +14,13 @@ func (s span) count() int { return s.end - s.first }
 // Split returns each of n members' shard of a layout. Between them they read each row of
 // the weights once, so they must all be loaded, or none.
 func Split(whole *kernels.Layout, n int) []*kernels.Layout {
-	shards := make([]*kernels.Layout, n)
+	shards, _ := split(whole, n)
+	return shards
+}
+
+// split also returns, for each member and each matrix, the rows that it has.
+func split(whole *kernels.Layout, n int) (shards []*kernels.Layout, held [][][]span) {
+	shards, held = make([]*kernels.Layout, n), make([][][]span, n)
 	for i := range shards {
 		own := *whole
 		own.Whole, own.Matrices, own.Vectors = whole, slices.Clone(whole.Matrices), slices.Clone(whole.Vectors)
@@ -37,10 +43,10 @@ func Split(whole *kernels.Layout, n int) []*kernels.Layout {
 		}
 		for i, own := range selectRows(w, rows) {
 			own.Shares = shares
-			shards[i].Matrices[m] = own
+			shards[i].Matrices[m], held[i] = own, append(held[i], rows[i])
 		}
 	}
-	return shards
+	return shards, held
 }
 
 func outputs(w *kernels.Weights) int {

@@ -1,0 +1,138 @@
+package cpu
+
+import (
+	"fmt"
+
+	"github.com/stoic-llm/stoic/kernels"
+	"github.com/stoic-llm/stoic/kernels/cpu/host"
+)
+
+// An adapter's update of a matrix takes two small products. The first shrinks each row of inputs to the
+// update's rank, once, before the matrix's own product. The second expands that to a group of outputs,
+// and is added while their sums are in the nearest cache. Both are chains of float weights, as any
+// product's are. With many adapters in a step, reading their weights bounds them.
+
+// adapter has an entry for each matrix, which is nil if it leaves that alone.
+type adapter struct {
+	matrices []*adaptedMatrix
+	memory   *host.Mapping
+}
+
+type adaptedMatrix struct {
+	dtype kernels.DType
+	// shrink is the A of all the updates, stacked, as panels of the matrix's depth. Each A starts a panel.
+	shrink []byte
+	panels int
+	// expand has, for each piece and each of its groups, four panels of depth rank. A column
+	// has the row of B of whichever update changes it.
+	expand  [][]expansion
+	rank    int // the largest
+	updates []placedUpdate
+}
+
+type placedUpdate struct {
+	first, rank int // among the shrunk values
+	scale       float32
+}
+
+type expansion struct {
+	panels  []byte
+	columns []updatedColumns
+}
+
+// updatedColumns are those of a group that one update changes, from first up to end.
+type updatedColumns struct{ update, first, end int }
+
+// shrunkWidth has room for any matrix's shrunk values.
+const shrunkWidth = kernels.MaxUpdates * kernels.MaxRank
+
+func (r *runner) AddAdapter(updates []kernels.Update) (kernels.Adapter, error) {
+	var size arena
+	r.packAdapter(updates, &size)
+	if free := r.device.free.Load(); int64(size.used) > free {
+		return 0, fmt.Errorf("%w: the adapter needs %d MiB, but %d MiB are free", kernels.ErrNoMemory, ceilDiv(size.used, 1<<20), max(free, 0)>>20)
+	}
+	memory, err := host.Map(size.used)
+	if err != nil {
+		return 0, fmt.Errorf("%w (%w)", kernels.ErrNoMemory, err)
+	}
+	defer r.device.place.Enter()()
+	r.lastAdapter++
+	r.adapters[r.lastAdapter] = &adapter{r.packAdapter(updates, &arena{memory: memory.Bytes}), memory}
+	r.device.free.Add(-int64(size.used))
+	return r.lastAdapter, nil
+}
+
+func (r *runner) RemoveAdapter(a kernels.Adapter) error {
+	memory := r.adapters[a].memory
+	r.device.free.Add(int64(len(memory.Bytes)))
+	delete(r.adapters, a)
+	return memory.Unmap()
+}
+
+func (r *runner) packAdapter(updates []kernels.Update, a *arena) []*adaptedMatrix {
+	byMatrix := make([][]kernels.Update, len(r.matrices))
+	for _, u := range updates {
+		byMatrix[u.Matrix-1] = append(byMatrix[u.Matrix-1], u)
+	}
+	packed := make([]*adaptedMatrix, len(r.matrices))
+	for i, own := range byMatrix {
+		if own != nil {
+			packed[i] = newAdaptedMatrix(r.adapterType, r.matrices[i], own, a)
+		}
+	}
+	return packed
+}
+
+func newAdaptedMatrix(dtype kernels.DType, pieces []piece, updates []kernels.Update, a *arena) *adaptedMatrix {
+	m, depth := &adaptedMatrix{dtype: dtype}, pieces[0].depth
+	for _, u := range updates {
+		m.updates = append(m.updates, placedUpdate{m.panels * panelColumns, u.Rank, u.Scale})
+		m.panels, m.rank = m.panels+ceilDiv(u.Rank, panelColumns), max(m.rank, u.Rank)
+	}
+	m.shrink = a.bytes(m.panels * panelColumns * dtype.Bytes(depth))
+	for i, u := range updates {
+		for row := range u.Rank {
+			m.putColumn(m.shrink, depth, m.updates[i].first+row, u.A[row*depth:][:depth])
+		}
+	}
+	above := 0
+	for i := range pieces {
+		groups := make([]expansion, pieces[i].groups)
+		for group := range groups {
+			groups[group] = m.packExpansion(&pieces[i], above, group, updates, a)
+		}
+		m.expand, above = append(m.expand, groups), above+pieces[i].rows
+	}
+	return m
+}
+
+// packExpansion packs a group of a piece that has so many of its matrix's rows above it.
+func (m *adaptedMatrix) packExpansion(p *piece, above, group int, updates []kernels.Update, a *arena) (e expansion) {
+	for column := range groupColumns {
+		first, count := p.sourceRows(group*groupPanels + column/panelColumns)
+		row := above + first + column%panelColumns
+		for i, u := range updates {
+			if column%panelColumns >= count || row < u.First || row >= u.First+u.Rows {
+				continue
+			}
+			if e.columns == nil {
+				e.panels = a.bytes(groupColumns * m.dtype.Bytes(m.rank))
+			}
+			m.putColumn(e.panels, m.rank, column, u.B[(row-u.First)*u.Rank:][:u.Rank])
+			if last := len(e.columns) - 1; last >= 0 && e.columns[last].update == i && e.columns[last].end == column {
+				e.columns[last].end++
+			} else {
+				e.columns = append(e.columns, updatedColumns{i, column, column + 1})
+			}
+		}
+	}
+	return e
+}
+
+// putColumn does nothing to the panels of an arena that only counts.
+func (m *adaptedMatrix) putColumn(panels []byte, depth, column int, weights []float32) {
+	for k := 0; k < len(weights) && panels != nil; k++ {
+		m.dtype.Put(panels, (column/panelColumns*depth+k)*panelColumns+column%panelColumns, weights[k])
+	}
+}
