@@ -155,7 +155,7 @@ func TestWhatHasNoEffectIsLogged(t *testing.T) {
 
 	log, err = tryLoading(t, writeFile(t, modeltest.Folder(t, "qwen3"), "adapter_config.json", `{"peft_type": "LORA"}`), engine.ModelConfig{})
 	require.NoError(t, err)
-	assert.Regexp(t, `adapter_config.json is not applied; to apply it, .*merge_and_unload`, log)
+	assert.Regexp(t, `adapter_config.json is not applied; to apply it, .*--lora-modules`, log)
 }
 
 type progress [][2]int64

@@ -1,50 +1,48 @@
 package models
 
 import (
-	"fmt"
-	"os"
-	"path/filepath"
-	"regexp"
+	"context"
 
-	"github.com/stoic-llm/stoic/models/gguf"
-	"github.com/stoic-llm/stoic/models/modelfile"
+	"github.com/stoic-llm/stoic/kernels"
+	"github.com/stoic-llm/stoic/models/hub"
+	"github.com/stoic-llm/stoic/models/lora"
 )
 
-var (
-	peftFiles    = regexp.MustCompile(`^adapter_(config\.json|model\.(safetensors|bin))$`)
-	ggufAdapters = regexp.MustCompile(`(?i)(lora|adapter).*\.gguf$`)
-)
+// Adapter is a PEFT LoRA adapter, read wholly into memory. It belongs to no model.
+type Adapter = lora.Adapter
 
-// findAdapter names a file of an adapter in a folder, and says how to apply it. Both
-// are empty if there is none.
-func findAdapter(dir string) (path, advice string) {
-	entries, _ := os.ReadDir(dir) // a folder that cannot be listed may still load
-	for _, entry := range entries {
-		path := filepath.Join(dir, entry.Name())
-		switch {
-		case peftFiles.MatchString(entry.Name()):
-			return path, modelfile.MergeAdapter
-		case ggufAdapters.MatchString(entry.Name()) && isGGUFAdapter(path):
-			return path, "merge it into the model with llama.cpp's llama-export-lora, and serve the file that it writes"
+// ReadAdapter reads the adapter in a folder, or the one that a hub id or URL names. It downloads
+// no tensors of one whose config is refused.
+func ReadAdapter(ctx context.Context, name string, from hub.Options) (*Adapter, error) {
+	from.Adapter, from.TokenizerOnly, from.SkipWeights = true, false, false
+	found, err := hub.Find(ctx, name, from)
+	if err != nil {
+		return nil, err
+	}
+	defer found.Close()
+	if found.Lacks() {
+		if err := lora.CheckConfig(found.Path); err != nil {
+			return nil, found.Explain(err)
 		}
 	}
-	return "", ""
+	if err := found.Fetch(""); err != nil {
+		return nil, err
+	}
+	return lora.Read(found.Path)
 }
 
-func isGGUFAdapter(path string) bool {
-	file, err := gguf.Open(path)
-	if err != nil {
-		return false
+// Updates returns what an adapter adds to the model's matrices, or says why it does not fit.
+// They may share the adapter's values, and must not be changed.
+func (m *Model) Updates(a *Adapter) ([]kernels.Update, error) { return a.Updates(m.modules) }
+
+// AdapterBytes returns the size, at two bytes a weight, of an adapter of a rank on every
+// module that may have one. It is 0 for an encoder, which takes none.
+func (m *Model) AdapterBytes(rank int) (bytes int64) {
+	for _, module := range m.modules {
+		bytes += 2 * int64(rank) * int64(module.Inputs+module.Rows)
 	}
-	defer file.Close()
-	return file.Metadata["general.type"] == "adapter"
+	return bytes
 }
 
-// explainAdapter replaces the error about a missing file, if the folder holds an adapter
-// in place of a model.
-func explainAdapter(dir string, err error) error {
-	if path, advice := findAdapter(dir); path != "" {
-		return fmt.Errorf("%s: holds an adapter, and not a whole model; %s", dir, advice)
-	}
-	return err
-}
+// UpdatesDigest names all that updates compute: their places, scales and values.
+func UpdatesDigest(updates []kernels.Update) [32]byte { return lora.Digest(updates) }

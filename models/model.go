@@ -78,6 +78,7 @@ type Model struct {
 	forward     func(kernels.Ops)
 	tower       vision.Built // the same as Vision
 	tensors     []*weights.Tensor
+	modules     []weights.Module
 	projector   string // as in contents
 	convertible bool
 }
@@ -123,7 +124,7 @@ func (m *Model) build(opts Options) error {
 	} else if err := m.buildGenerator(b, found, opts); err != nil {
 		return err
 	}
-	m.tensors, m.Notices = b.Tensors(), append(b.Notices(), m.Notices...)
+	m.tensors, m.modules, m.Notices = b.Tensors(), b.Modules(), append(b.Notices(), m.Notices...)
 	if notice := weights.WideningNotice(m.tensors); notice != "" {
 		m.Notices = append(m.Notices, notice)
 	}
@@ -162,5 +163,5 @@ func (m *Model) Tensors() []*weights.Tensor { return m.tensors }
 // Watch reports the bytes of weights that devices have read. See [weights.Watch].
 func (m *Model) Watch(report func(done, total int64)) { weights.Watch(m.tensors, report) }
 
-// Close closes the model's files. Forward, Vision and Digest still work.
+// Close closes the model's files. Forward, Vision, Digest and Updates still work.
 func (m *Model) Close() error { return m.files.Close() }

@@ -59,27 +59,35 @@ func textStep(tokens []int32) kernels.Step {
 }
 
 // scoreStep is score for a step that has its tokens, positions and any inputs.
-func scoreStep(t testing.TB, layout *kernels.Layout, forward func(kernels.Ops), step kernels.Step) []float64 {
+func scoreStep(t testing.TB, layout *kernels.Layout, forward func(kernels.Ops), step kernels.Step, updates ...kernels.Update) []float64 {
 	t.Helper()
 	for row, next := range step.Tokens[1:] {
 		step.Outputs = append(step.Outputs, kernels.Output{Row: row, Token: next, Logprobs: true})
 	}
-	return runStep(t, layout, forward, step)
+	return runStep(t, layout, forward, step, updates...)
 }
 
 // runStep runs a step's tokens as one sequence, and returns its outputs' logprobs.
-func runStep(t testing.TB, layout *kernels.Layout, forward func(kernels.Ops), step kernels.Step) []float64 {
+func runStep(t testing.TB, layout *kernels.Layout, forward func(kernels.Ops), step kernels.Step, updates ...kernels.Update) []float64 {
 	t.Helper()
 	n := len(step.Tokens)
 	pages := (n + kernels.PageSize - 1) / kernels.PageSize
 	device, err := cpu.New(cpu.Options{Threads: 1})
 	require.NoError(t, err)
 	defer device.Close()
-	runner, err := device.Load(t.Context(), layout, kernels.Limits{Rows: n, Sequences: 1, Context: n, Pages: pages, States: 1})
+	limits := kernels.Limits{Rows: n, Sequences: 1, Context: n, Pages: pages, States: 1}
+	for _, u := range updates {
+		limits.AdapterBytes += 2 * int64(len(u.A)+len(u.B))
+	}
+	runner, err := device.Load(t.Context(), layout, limits)
 	require.NoError(t, err)
 	defer runner.Close()
 
 	step.Sequences = []kernels.Sequence{{Count: n, Pages: count(pages), Saves: []kernels.Save{{End: n}}}}
+	if updates != nil {
+		step.Sequences[0].Adapter, err = runner.AddAdapter(updates)
+		require.NoError(t, err)
+	}
 	require.NoError(t, runner.Submit(&step, forward))
 	results, err := runner.Collect()
 	require.NoError(t, err)
@@ -150,15 +158,20 @@ func read(t testing.TB, dir, name string) string {
 // patchConfig removes fields from config.json, and sets those that patch spells.
 func patchConfig(t testing.TB, dir, patch string, remove ...string) {
 	t.Helper()
+	patchJSON(t, dir, "config.json", patch, remove...)
+}
+
+func patchJSON(t testing.TB, dir, file, patch string, remove ...string) {
+	t.Helper()
 	var config map[string]json.RawMessage
-	require.NoError(t, json.Unmarshal([]byte(read(t, dir, "config.json")), &config))
+	require.NoError(t, json.Unmarshal([]byte(read(t, dir, file)), &config))
 	for _, name := range remove {
 		delete(config, name)
 	}
 	require.NoError(t, json.Unmarshal([]byte("{"+patch+"}"), &config))
 	data, err := json.Marshal(config)
 	require.NoError(t, err)
-	write(t, dir, "config.json", string(data))
+	write(t, dir, file, string(data))
 }
 
 // patchObject is patchConfig for an object within config.json.
@@ -184,6 +197,12 @@ func editTensors(t testing.TB, dir string, edit func(tensors)) {
 	t.Helper()
 	checkpoint, err := safetensors.Open(dir)
 	require.NoError(t, err)
+	rewrite(t, checkpoint, dir, "model.safetensors", edit)
+}
+
+// rewrite closes a checkpoint, and writes its edited tensors to a file.
+func rewrite(t testing.TB, checkpoint *safetensors.Checkpoint, dir, file string, edit func(tensors)) {
+	t.Helper()
 	all := tensors{}
 	for name, tensor := range checkpoint.Tensors {
 		data, err := io.ReadAll(tensor.Data)
@@ -203,5 +222,5 @@ func editTensors(t testing.TB, dir string, edit func(tensors)) {
 	header, err := json.Marshal(entries)
 	require.NoError(t, err)
 	length := binary.LittleEndian.AppendUint64(nil, uint64(len(header)))
-	write(t, dir, "model.safetensors", string(slices.Concat(length, header, data)))
+	write(t, dir, file, string(slices.Concat(length, header, data)))
 }

@@ -122,7 +122,7 @@ func TestPullRefusesAModelBeforeItsWeights(t *testing.T) {
 		"--chat-template":               edit(folder, "tokenizer_config.json", "endfor", "endif"),
 		`has type "I16"`:                edit(folder, "model.safetensors", `"BF16"`, ` "I16"`),
 		"is missing, though config":     edit(sharded, "config.json", `"num_hidden_layers": 2`, `"num_hidden_layers": 3`),
-		"holds an adapter":              {"adapter_config.json": []byte("{}"), "adapter_model.safetensors": folder["model.safetensors"]},
+		"peft_type is missing":          {"adapter_config.json": []byte("{}"), "adapter_model.safetensors": folder["model.safetensors"]},
 		`architecture is "mamba"`:       edit(single, "tiny.gguf", "qwen3", "mamba"),
 		`tokenizer.ggml.pre is "bloom"`: edit(single, "tiny.gguf", "qwen2", "bloom"),
 		"output_norm.weight is missing": edit(single, "tiny.gguf", "output_norm.weight", "output_norm.wrong_"),

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stoic-llm/stoic/models"
 	"github.com/stoic-llm/stoic/models/hub"
+	"github.com/stoic-llm/stoic/models/lora"
 )
 
 func (a *app) listCommand() *cobra.Command {
@@ -19,7 +20,7 @@ func (a *app) listCommand() *cobra.Command {
 		Use:     "list",
 		Aliases: []string{"ls"},
 		Short:   "List the models in the Hugging Face cache",
-		Long: "List the models in the Hugging Face cache, which other programs share. STATUS is ready, unusable\n" +
+		Long: "List the models in the Hugging Face cache, which other programs share. STATUS is ready, adapter (for --lora-modules), unusable\n" +
 			"(stoic serve says why), or incomplete (stoic pull fetches the rest).",
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
@@ -52,7 +53,9 @@ func statusOf(model hub.Cached) string {
 	switch {
 	case model.Path == "":
 		return "incomplete"
-	case models.Check(model.Path) != nil:
+	case model.Adapter && lora.Check(model.Path) == nil:
+		return "adapter"
+	case model.Adapter || models.Check(model.Path) != nil:
 		return "unusable"
 	}
 	return "ready"

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -15,13 +17,16 @@ func (a *app) pullCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "pull MODEL",
 		Short: "Download a model into the Hugging Face cache, and print its folder or GGUF file",
-		Long: "Download a model into the Hugging Face cache, and print its folder or GGUF file. MODEL is a hub id or URL.\n" +
+		Long: "Download a model into the Hugging Face cache, and print its folder or GGUF file. MODEL is a hub id or URL, of a model or a LoRA adapter.\n" +
 			"A model that could not be served is refused before its weights are fetched. Cached files that are damaged are replaced.",
 		Example: "  stoic pull HuggingFaceTB/SmolLM2-135M-Instruct\n  stoic pull hf.co/OWNER/NAME-GGUF:Q4_K_M",
 		Args:    oneModel,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			from.Progress, from.Logger = a.console.showProgress, a.log
 			path, _, err := models.Find(cmd.Context(), args[0], from, opts)
+			if errors.Is(err, hub.ErrAdapter) {
+				path, err = pullAdapter(cmd.Context(), args[0], from)
+			}
 			a.console.endProgress()
 			if err != nil {
 				return err
@@ -36,6 +41,14 @@ func (a *app) pullCommand() *cobra.Command {
 	cmd.Flags().Var(value(&opts.ChatTemplate, "template", readTemplate), "chat-template",
 		"Jinja source, or a file of it, that the model will be served with (default its own)")
 	return cmd
+}
+
+func pullAdapter(ctx context.Context, name string, from hub.Options) (dir string, err error) {
+	adapter, err := models.ReadAdapter(ctx, name, from)
+	if err != nil {
+		return "", err
+	}
+	return adapter.Dir, nil
 }
 
 func registerDownloadDir(flags *pflag.FlagSet, dir *string) {

@@ -30,7 +30,7 @@ func qwen35Decoder(c *config.Model, defaults config.Defaults) config.Decoder {
 }
 
 func qwen35Plan(c *config.Model, d config.Decoder, feedForward nn.Spec) *Plan {
-	p := hybridPlan(c, d, slices.Repeat([]nn.Spec{feedForward}, d.Layers))
+	p := hybridPlan(c, d, nn.DeltaNet{DeltaNet: c.DeltaNet()}, slices.Repeat([]nn.Spec{feedForward}, d.Layers))
 	if c.Root.Has("vision_config") {
 		p.Tower = qwen3Tower(c, d, 248056)
 	}

@@ -12,13 +12,13 @@ func Qwen3Next(c *config.Model) *Plan {
 	})
 	experts := hybridExperts(c, d, 512, 10)
 	experts.Normalised = c.Flag("norm_topk_prob", true)
-	return hybridPlan(c, d, qwenFeedForwards(c, d, experts))
+	return hybridPlan(c, d, nn.DeltaNet{DeltaNet: c.DeltaNet(), Grouped: true}, qwenFeedForwards(c, d, experts))
 }
 
 // hybridPlan gives most layers a delta net, and the rest Qwen3's attention with a gate on
 // its output. The norms' weights are stored less one.
-func hybridPlan(c *config.Model, d config.Decoder, feedForwards []nn.Spec) *Plan {
-	deltaNet, gated := nn.DeltaNet(c.DeltaNet()), attention(d, qwen3Biases(c), 0)
+func hybridPlan(c *config.Model, d config.Decoder, deltaNet nn.DeltaNet, feedForwards []nn.Spec) *Plan {
+	gated := attention(d, qwen3Biases(c), 0)
 	gated.HeadNorm, gated.Gated = nn.OffsetRMSNorm, true
 	p := newPlan(c, d)
 	p.Decoder.Norm = nn.OffsetRMSNorm

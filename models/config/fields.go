@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -112,6 +114,12 @@ func show(value any) string {
 
 // Has says whether a field is there, and not null.
 func (f Fields) Has(name string) bool { return f.values[name] != nil }
+
+// Names lists the fields, sorted.
+func (f Fields) Names() []string { return slices.Sorted(maps.Keys(f.values)) }
+
+// Value returns a field that may have several types, as encoding/json decodes it with UseNumber.
+func (f Fields) Value(name string) any { return f.values[name] }
 
 // Null tells an explicit null from an absent field.
 func (f Fields) Null(name string) bool {

@@ -61,7 +61,7 @@ func (q *Quantization) readGPTQ(f Fields) {
 	base := read(f, Scheme{Bits: 4, Width: 128})
 	q.skipParts(f)
 	dynamic := f.Object("dynamic")
-	for _, key := range dynamic.fieldNames() {
+	for _, key := range dynamic.Names() {
 		if pattern, excluded := strings.CutPrefix(key, "-:"); excluded {
 			q.skipped.match(pattern)
 			continue
@@ -101,7 +101,7 @@ func (q *Quantization) readCompressed(f Fields) {
 	q.skipped = compressedTargets(f.Texts("ignore"))
 	var byClass []rule // a name or a pattern comes before these
 	groups := f.Object("config_groups")
-	for _, name := range groups.fieldNames() {
+	for _, name := range groups.Names() {
 		group := groups.Object(name)
 		group.oneOf("format", compressedFormats...)
 		if !group.Has("weights") {
@@ -170,7 +170,7 @@ func (q *Quantization) readModelOpt(f Fields) {
 			byAlgorithm[algorithm] = modules{}
 		}
 	}
-	for _, name := range layers.fieldNames() {
+	for _, name := range layers.Names() {
 		if !strings.HasPrefix(name, "mtp.") { // layers that predict further tokens are left unread
 			algorithm := layers.Object(name).oneOf(field, supported...)
 			named := byAlgorithm[algorithm]

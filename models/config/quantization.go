@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"io/fs"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -185,8 +184,6 @@ func (f Fields) oneOf(name string, supported ...string) string {
 	}
 	return value
 }
-
-func (f Fields) fieldNames() []string { return slices.Sorted(maps.Keys(f.values)) }
 
 // bits reads the size of a level.
 func (f Fields) bits(name string, fallback int) int {

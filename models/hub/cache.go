@@ -83,9 +83,9 @@ func (c cache) isWhole(commit string, weights bool) bool {
 	return err == nil && !slices.ContainsFunc(shards, func(name string) bool { return !c.has(commit, name) })
 }
 
-// hasWeights reports whether a snapshot has a whole model's folder, or any GGUF model.
+// hasWeights reports whether a snapshot has a whole model's folder, an adapter, or any GGUF model.
 func (c cache) hasWeights(commit string) bool {
-	return c.isWhole(commit, true) || slices.ContainsFunc(filesIn(c.snapshot(commit)), gguf.IsModel)
+	return c.isWhole(commit, true) || c.hasAdapter(commit) || slices.ContainsFunc(filesIn(c.snapshot(commit)), gguf.IsModel)
 }
 
 func (c cache) hasVocabulary(commit string) bool {

@@ -34,6 +34,8 @@ type Options struct {
 	CacheDir string
 	// TokenizerOnly asks for a folder that need hold no more than a tokenizer.
 	TokenizerOnly bool
+	// Adapter asks for the two files of a PEFT adapter, in place of a model.
+	Adapter bool
 	// Verify checks cached files against their checksums, and fetches again those
 	// that do not match. A cached GGUF model then also [Found.Lacks] a projector that it came without.
 	Verify bool
@@ -99,7 +101,12 @@ func resolve(ctx context.Context, model string, opts Options, read func() (setti
 func find(ctx context.Context, model string, opts Options, read func() (settings, error)) (*Found, error) {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	found := &Found{Path: model, ctx: ctx, name: model}
-	if opts.TokenizerOnly && isFolder(model) {
+	if opts.Adapter {
+		if err := checkAdapterName(model); err != nil {
+			return nil, err
+		}
+	}
+	if (opts.TokenizerOnly || opts.Adapter) && isFolder(model) {
 		return found, nil
 	}
 	path, err := findLocal(model)
@@ -125,6 +132,9 @@ func find(ctx context.Context, model string, opts Options, read func() (settings
 	named, err := parseName(model, opts.Revision, env.endpoint)
 	if err != nil {
 		return nil, err
+	}
+	if opts.Adapter && named.tag != "" {
+		return nil, fmt.Errorf("%s: a tag names a GGUF file, and GGUF adapters are not read; %s", model, modelfile.MergeGGUFAdapter)
 	}
 	if opts.TokenizerOnly {
 		opts.SkipWeights, named.tag = true, ""
@@ -174,6 +184,11 @@ func (p *pull) begin(ctx context.Context, found *Found) error {
 	}
 	found.hold, found.repo, found.unfinished = p.cache.holdForDownload(ctx), repo, true
 	found.root = p.cache.snapshot(repo.commit)
+	if p.Adapter {
+		found.Path = found.root
+		found.weights, err = p.fetchAdapterConfig(ctx, repo)
+		return err
+	}
 	if !p.wantsGGUF(repo) {
 		found.Path = found.root
 		found.weights, err = p.fetchSmallFiles(ctx, repo)
@@ -210,10 +225,12 @@ func (p *pull) finish(ctx context.Context, repo listing, weights []string, proje
 
 // explainAbsence says what the cache lacks, for a pull that may not ask the hub.
 func (p *pull) explainAbsence(commit string) error {
-	if commit != "" && isFolder(p.cache.snapshot(commit)) && !p.TokenizerOnly {
+	if commit != "" && isFolder(p.cache.snapshot(commit)) && !p.TokenizerOnly && !p.Adapter {
 		names := filesIn(p.cache.snapshot(commit))
 		_, err := gguf.Choose(names, p.tag)
 		switch hasGGUF := slices.ContainsFunc(names, gguf.IsModel); {
+		case !hasGGUF && p.cache.hasAdapter(commit):
+			return ErrAdapter
 		case err != nil && hasGGUF:
 			return fmt.Errorf("in the cache, %w; or unset HF_HUB_OFFLINE to download another", err)
 		case err != nil && p.tag != "":
@@ -227,8 +244,10 @@ func (p *pull) explainAbsence(commit string) error {
 // hub has nothing to add to it.
 func (p *pull) held(commit string) (path string, settled bool) {
 	switch {
-	case commit == "":
+	case commit == "", p.Adapter && !p.cache.hasAdapter(commit):
 		return "", false
+	case p.Adapter:
+		return p.cache.snapshot(commit), true
 	case p.TokenizerOnly && (!p.cache.hasVocabulary(commit) || !p.cache.accountsFor(commit, modelfile.TokenizerConfig)):
 		return "", false
 	case p.TokenizerOnly, p.tag == "" && p.cache.isWhole(commit, !p.SkipWeights):
@@ -334,7 +353,7 @@ func (l listing) check(opts Options) error {
 		return errors.New("the repository has no tokenizer.json, tokenizer.model, or vocab.json and merges.txt")
 	case opts.TokenizerOnly:
 	case lacksWeights && l.has(modelfile.AdapterConfig):
-		return errors.New("the repository holds an adapter, and not a whole model; " + modelfile.MergeAdapter)
+		return ErrAdapter
 	case lacksWeights && !opts.SkipWeights:
 		return fmt.Errorf("the repository has neither %s nor %s; only safetensors and GGUF weights are read", weightsFile, indexFile)
 	case !l.has(configFile):

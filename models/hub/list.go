@@ -20,7 +20,9 @@ type Cached struct {
 	// Revisions are the branches and tags that name its commit, or else the commit itself.
 	Revisions []string
 	// Path is its folder or its GGUF file, or empty unless the cache has all of it.
-	Path     string
+	Path string
+	// Adapter says that Path holds an adapter, in place of a model.
+	Adapter  bool
 	Bytes    int64
 	Modified time.Time
 }
@@ -68,6 +70,8 @@ func (c cache) list(id string) (all []Cached) {
 			model := measure(Cached{Name: id, Revisions: revisions}, dir, slices.DeleteFunc(names, gguf.IsModel))
 			if c.isWhole(commit, true) {
 				model.Path = dir
+			} else if c.hasAdapter(commit) {
+				model.Path, model.Adapter = dir, true
 			}
 			all = append(all, model)
 		}

@@ -82,7 +82,9 @@ func (p *pull) findDamage(ctx context.Context, commit, held string) string {
 	}
 	dir := p.cache.snapshot(commit)
 	names := append(companions(p.cache.has(commit, modelfile.Tokenizer)), configFile)
-	if held != dir {
+	if p.Adapter {
+		names = adapterFiles
+	} else if held != dir {
 		first, _ := filepath.Rel(dir, held) // held lies in dir
 		names = gguf.Shards(first)
 		if projector := gguf.Projector(filesIn(dir), first); projector != "" {

@@ -16,16 +16,10 @@ const (
 	AddedTokens = "added_tokens.json"
 	// Templates is the folder of a model's named chat templates.
 	Templates = "additional_chat_templates"
-	// AdapterConfig shows that a folder holds an adapter, such as a LoRA.
-	AdapterConfig = "adapter_config.json"
 )
 
 // QuantizationFiles are where older versions of AutoGPTQ, AutoAWQ and ModelOpt, in that order, say how they quantised a model.
 var QuantizationFiles = []string{"quantize_config.json", "quant_config.json", "hf_quant_config.json"}
-
-// MergeAdapter says how to serve a model with its adapter.
-const MergeAdapter = "merge it into its base model with PEFT, as AutoPeftModelForCausalLM.from_pretrained(ADAPTER).merge_and_unload().save_pretrained(NEW), " +
-	"copy the tokenizer's files to NEW, and serve that folder"
 
 // TextFiles are all the files that a tokenizer and its chat templates are read from,
 // where there is a tokenizer.json. OlderTextFiles are read too where there is none.

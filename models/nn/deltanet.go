@@ -8,7 +8,11 @@ import (
 
 // DeltaNet is a gated delta net: a mixer that keeps a state of fixed size, in place of a cache.
 // [kernels.RecurrenceShape] defines it.
-type DeltaNet config.DeltaNet
+type DeltaNet struct {
+	config.DeltaNet
+	// Grouped says that transformers has Qwen3-Next's modules for it, whatever the files have.
+	Grouped bool
+}
 
 // Build implements [Spec].
 func (d DeltaNet) Build(s Scope) Block {
@@ -45,6 +49,7 @@ func (d DeltaNet) Build(s Scope) Block {
 	}
 	b.Layout.Feeding(block.project, kernels.Feed{Recurrence: block.recurrence})
 	b.Layout.Feeding(block.rate, kernels.Feed{Everyone: true})
+	d.placeModules(s, block, heads)
 	return block
 }
 

@@ -52,6 +52,15 @@ func OpenWith(open modelfile.Opener, dir string) (*Checkpoint, error) {
 	return c, nil
 }
 
+// OpenFile opens one file, of any name.
+func OpenFile(path string) (_ *Checkpoint, err error) {
+	c := &Checkpoint{Path: path, open: modelfile.Open}
+	if c.Tensors, err = c.openFile(path); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
 // Close closes the files. Closing twice is harmless.
 func (c *Checkpoint) Close() error {
 	var err error
@@ -131,7 +140,7 @@ func noCheckpoint(dir string) error {
 	entries, _ := os.ReadDir(dir) // without a listing, the last message serves
 	for _, other := range []struct{ pattern, advice string }{
 		{"*-of-*.safetensors", "shards need their index, so download the model again"},
-		{"adapter_model.*", "that is an adapter, so " + modelfile.MergeAdapter},
+		{"adapter_model.*", "that is an adapter, so " + modelfile.ServeAdapter},
 		{"*.safetensors", "the weights must be in the layout that transformers' save_pretrained writes"},
 		{"pytorch_model*.bin", "convert it to safetensors with transformers' save_pretrained"},
 		{"*.gguf", "give that file"},

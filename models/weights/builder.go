@@ -24,6 +24,7 @@ type Builder struct {
 // declared is shared by the builders of one model's networks.
 type declared struct {
 	tensors []*Tensor
+	modules []Module
 	notices []string
 	err     error
 }
@@ -83,6 +84,7 @@ func (b *Builder) Stored(module string) (rows int) {
 func (b *Builder) Matrix(activation kernels.Activation, inputs int, bias bool, parts ...Linear) kernels.Matrix {
 	var tensors []*Tensor
 	var biases []float32
+	var modules []Module
 	for _, part := range parts {
 		t := b.tensor(part.Module+".weight", part.Rows, inputs)
 		if t != nil && (part.Module == embeddingModule || part.Module == headModule) {
@@ -91,12 +93,14 @@ func (b *Builder) Matrix(activation kernels.Activation, inputs int, bias bool, p
 				b.Fail(fmt.Errorf("%s: tensor %s has reordered inputs, which an embedding must not", t.path, t.Name))
 			}
 		}
-		tensors = append(tensors, t)
+		tensors, modules = append(tensors, t), append(modules, Module{Name: part.Module, Rows: part.Rows, Inputs: inputs})
 		if bias {
 			biases = append(biases, b.Vector(part.Module+".bias", part.Rows)...)
 		}
 	}
-	return b.stack(kernels.Weights{Inputs: inputs, Bias: biases, Activation: activation}, tensors...)
+	matrix := b.stack(kernels.Weights{Inputs: inputs, Bias: biases, Activation: activation}, tensors...)
+	b.addModules(matrix, modules)
+	return matrix
 }
 
 // stack settles the types of a matrix's parts, and declares it.
