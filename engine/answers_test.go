@@ -172,6 +172,7 @@ func TestEveryInstructionSetGivesTheKnownAnswers(t *testing.T) {
 			for _, name := range slices.Sorted(maps.Keys(cases)) {
 				requireKnown(t, name, answerOf(t, enginetest.Load(t, cases[name].Options), cases[name].requests))
 			}
+			requireKnown(t, "qwen3 with an adapter", answerOf(t, withAdapters(t, enginetest.Options{})[1], []engine.Request{sameStart(0)}))
 			for _, name := range retrievalNames() {
 				requireKnown(t, name, retrievalAnswer(t, enginetest.Options{Model: name}))
 			}

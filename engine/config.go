@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+
+	"github.com/stoic-llm/stoic/kernels"
 )
 
 // Config configures an engine. Zero values are defaults.
@@ -99,6 +101,12 @@ type ModelConfig struct {
 	// SpeculativeTokens is the most tokens in a draft. The default, to which
 	// more is lowered, is 16.
 	SpeculativeTokens int
+	// MaxLoRAs lets the model take adapters. A GPU keeps room for so many, each of MaxLoRARank (by
+	// default 16) on every module. More or larger ones load while there is memory for them.
+	MaxLoRAs, MaxLoRARank int
+	// ReserveForUpdates leaves as much memory free as the model and its cache take, if that
+	// can be done, so that [Model.UpdateWeights] finds room. A cache of the default size is then smaller.
+	ReserveForUpdates bool
 }
 
 // LoadProgress follows the loading of a model's weights onto the device.
@@ -130,6 +138,10 @@ func (c *ModelConfig) check() error {
 		if setting.value < 0 || setting.value > maxCount {
 			return fmt.Errorf("%s is %d; it must be from 1 to %d, or 0 for the default", setting.name, setting.value, maxCount)
 		}
+	}
+	const maxLoRAs = 1 << 16
+	if c.MaxLoRAs < 0 || c.MaxLoRAs > maxLoRAs || c.MaxLoRARank < 0 || c.MaxLoRARank > kernels.MaxRank {
+		return fmt.Errorf("max-loras is %d and max-lora-rank %d; they must be from 0 to %d and %d", c.MaxLoRAs, c.MaxLoRARank, maxLoRAs, kernels.MaxRank)
 	}
 	if c.Speculative != "" && c.Speculative != "ngram" {
 		return fmt.Errorf("speculative is %q; the only method is ngram, unless a draft model is named", c.Speculative)

@@ -48,7 +48,7 @@ func (r *Request) forReply(rawPrompt string, stops *reply.Stops) reply.Options {
 	}
 }
 
-func (m *Model) publicEvent(e *reply.Event) Event {
+func (m *instance) publicEvent(e *reply.Event) Event {
 	event := Event{
 		Choice: e.Choice, Text: e.Text, Reasoning: e.Reasoning, Echo: e.Echo, Finish: FinishReason(e.Finish), Stop: e.Stop,
 		ToolCalls: convertAll(e.ToolCalls, func(delta reply.ToolCallDelta) ToolCallDelta { return ToolCallDelta(delta) }),
@@ -62,7 +62,7 @@ func (m *Model) publicEvent(e *reply.Event) Event {
 	return event
 }
 
-func (m *Model) publicToken(c kernels.Candidate, scored bool) Token {
+func (m *instance) publicToken(c kernels.Candidate, scored bool) Token {
 	token := Token{ID: int(c.Token), Bytes: m.tokenizer.Bytes(c.Token), Scored: scored}
 	if scored {
 		token.Logprob = float64(c.Logprob)

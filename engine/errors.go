@@ -21,9 +21,10 @@ var (
 )
 
 var (
-	errEngineClosed = fmt.Errorf("the engine is %w", ErrClosed)
-	errModelClosed  = fmt.Errorf("the model is %w", ErrClosed)
-	errStreamClosed = fmt.Errorf("the stream is %w", ErrClosed)
+	errEngineClosed  = fmt.Errorf("the engine is %w", ErrClosed)
+	errModelClosed   = fmt.Errorf("the model is %w", ErrClosed)
+	errAdapterClosed = fmt.Errorf("the adapter is %w", ErrClosed)
+	errStreamClosed  = fmt.Errorf("the stream is %w", ErrClosed)
 )
 
 // RequestError refuses a request that can never succeed as it stands.

@@ -17,6 +17,8 @@ import (
 type finder struct {
 	engine *Engine
 	all    []*finding
+	// beforeFit, unless it is nil, waits for memory that is about to be freed.
+	beforeFit func() error
 }
 
 // finding is a source whose small files are on disk.
@@ -96,6 +98,9 @@ func (f *finder) find(ctx context.Context, source Source, textOnly bool) (*findi
 // fetchIfTheyFit downloads the weights, unless their headers show that the device could not hold them.
 func (f *finder) fetchIfTheyFit(mains []*finding) error {
 	claims, err := claimsOf(mains)
+	if err == nil && f.beforeFit != nil {
+		err = f.beforeFit()
+	}
 	if err != nil {
 		return err
 	}
@@ -114,6 +119,7 @@ func claimsOf(mains []*finding) (claims []memory.Claim, err error) {
 		claim := memory.Claim{
 			Name: main.Model, Found: main.Found, MaxModelLen: c.MaxModelLen, MaxNumSeqs: c.MaxNumSeqs,
 			MaxNumBatchedTokens: c.MaxNumBatchedTokens, KVCacheTokens: c.KVCacheTokens, MaxMambaCacheSize: c.MaxMambaCacheSize, MaxPixels: c.MaxPixels,
+			MaxLoRAs: c.MaxLoRAs, MaxLoRARank: c.MaxLoRARank, Twice: c.ReserveForUpdates,
 		}
 		if claim.Model, err = main.Open(); err != nil {
 			return nil, err

@@ -14,10 +14,19 @@ import (
 const arithmetic = 2
 
 // fingerprint names all that an answer depends on, apart from its request.
-func fingerprint(model *models.Model, config ModelConfig, deviceKind string) string {
+func (e *Engine) fingerprint(digest [32]byte) string {
+	return fmt.Sprintf("stoic-v%d-%x-%s", arithmetic, digest[:8], e.device.Kind())
+}
+
+// digestOf names all of that which comes from a model and its settings.
+func digestOf(model *models.Model, config ModelConfig) [32]byte {
 	digest := model.Digest()
 	if tag := toolcall.ThoughtNamed(config.ReasoningParser).Opener; tag != "" {
 		digest = sha256.Sum256(append(digest[:], tag...))
 	}
-	return fmt.Sprintf("stoic-v%d-%x-%s", arithmetic, digest[:8], deviceKind)
+	return digest
+}
+
+func withAdapter(model, adapter [32]byte) [32]byte {
+	return sha256.Sum256(append(model[:], adapter[:]...))
 }

@@ -31,25 +31,29 @@ func (m *Model) Generate(ctx context.Context, request Request) (*Stream, error) 
 // Tokens. Each gets the stream that it would alone. But the options are prepared once, the
 // prompts share one request's part of the model, and if one is refused, all are.
 func (m *Model) GenerateBatch(ctx context.Context, request Request, prompts []Prompt) ([]*Stream, error) {
-	if err := m.require(TaskGenerate); err != nil {
+	if err := m.base.latest().require(TaskGenerate); err != nil {
 		return nil, err
 	}
 	if len(prompts) == 0 {
 		return nil, &RequestError{Param: "prompt", Message: "the batch holds no prompt"}
 	}
-	b := &batch{model: m, request: &request, users: new(accountUsers)}
-	b.account, b.users.closeAccount = m.engine.accountFor(ctx)
+	leased, err := m.lease()
+	if err != nil {
+		return nil, err
+	}
+	b := &batch{model: leased, request: &request, users: &accountUsers{lease: leased}}
+	b.account, b.users.closeAccount = leased.engine.accountFor(ctx)
 	b.users.count.Store(1)
 	defer b.users.leave()
 
-	err := b.prepare(ctx, prompts)
+	err = b.prepare(ctx, prompts)
 	streams, err := b.submit(ctx, err)
 	return streams, publicError(err)
 }
 
 // batch takes a request's prompts to the loop.
 type batch struct {
-	model   *Model
+	model   lease
 	request *Request
 	jobs    []*loop.Job
 	readers []*reply.Reader // one for each job
@@ -63,12 +67,14 @@ type batch struct {
 type accountUsers struct {
 	count        atomic.Int32
 	closeAccount func()
+	lease        lease
 }
 
 func (u *accountUsers) leave() {
 	left := u.count.Add(-1)
 	if left == 0 {
 		u.closeAccount()
+		u.lease.release()
 	}
 }
 
@@ -78,6 +84,9 @@ func (b *batch) prepare(ctx context.Context, prompts []Prompt) error {
 	options, stops, err := m.prepareOptions(ctx, b.account, r)
 	if err != nil {
 		return err
+	}
+	if m.adapter != nil {
+		options.Adapter = *m.adapter.Adapter
 	}
 	// An overloaded model should not spend seconds on a prompt that it will refuse.
 	if err := m.loop.Refusal(); err != nil {

@@ -22,7 +22,7 @@ const (
 )
 
 // prepareOptions makes what all of a request's prompts and choices share, within its budget.
-func (m *Model) prepareOptions(ctx context.Context, account *budget.Account, r *Request) (o *loop.Options, stops *reply.Stops, err error) {
+func (m *instance) prepareOptions(ctx context.Context, account *budget.Account, r *Request) (o *loop.Options, stops *reply.Stops, err error) {
 	const perID, perStopByte, perText = 48, 3, 80
 	bytes := perID*int64(len(r.LogitBias)+min(len(r.StopTokens), m.vocabulary)) + int64(len(r.Schema)+len(r.Regex))
 	for _, text := range r.OneOf {
@@ -55,7 +55,7 @@ func (m *Model) prepareOptions(ctx context.Context, account *budget.Account, r *
 }
 
 // limitTokens holds a request's MaxTokens, which is 0 for none, to the model's own limit.
-func (m *Model) limitTokens(asked int) int {
+func (m *instance) limitTokens(asked int) int {
 	if limit := m.defaults.MaxTokens; limit > 0 {
 		return min(cmp.Or(asked, limit), limit)
 	}
@@ -64,7 +64,7 @@ func (m *Model) limitTokens(asked int) int {
 
 // checkOptions holds a request's options to the ranges that [Request] documents, and
 // fills in the defaults. The result shares no memory with the request.
-func (m *Model) checkOptions(r *Request) (*loop.Options, error) {
+func (m *instance) checkOptions(r *Request) (*loop.Options, error) {
 	var err error
 	within := func(param string, value, low, high float64) float64 {
 		switch {
@@ -117,7 +117,7 @@ func (m *Model) checkOptions(r *Request) (*loop.Options, error) {
 }
 
 // allowTokens makes the mask of a request's AllowedTokens. It needs the stop tokens.
-func (m *Model) allowTokens(o *loop.Options, ids []int) error {
+func (m *instance) allowTokens(o *loop.Options, ids []int) error {
 	const param = "allowed_token_ids"
 	if err := prompt.CheckIDs(param, ids, m.vocabulary); err != nil || len(ids) == 0 {
 		return err
@@ -137,7 +137,7 @@ func (m *Model) allowTokens(o *loop.Options, ids []int) error {
 }
 
 // checkStops checks the stop strings, and gathers the ids that end a reply.
-func (m *Model) checkStops(o *loop.Options, r *Request) error {
+func (m *instance) checkStops(o *loop.Options, r *Request) error {
 	if len(r.Stop) > maxStopStrings {
 		return prompt.Invalid("stop", "stop has %d strings; the limit is %d", len(r.Stop), maxStopStrings)
 	}

@@ -58,6 +58,10 @@ type Relevance struct {
 // The errors are those of [Model.Generate] and its stream, and if one input fails, all do.
 // Cancelling ctx stops the work.
 func (m *Model) Embed(ctx context.Context, r EmbedRequest) ([]Embedding, error) {
+	return m.base.latest().embed(ctx, r) // such a model has only ever one instance
+}
+
+func (m *instance) embed(ctx context.Context, r EmbedRequest) ([]Embedding, error) {
 	switch err := m.require(TaskEmbed); {
 	case err != nil:
 		return nil, err
@@ -91,6 +95,10 @@ func (m *Model) Embed(ctx context.Context, r EmbedRequest) ([]Embedding, error) 
 // Rerank returns a score for each document, in the order of the documents, from a model whose
 // task is [TaskRerank]. All else is as for [Model.Embed].
 func (m *Model) Rerank(ctx context.Context, r RerankRequest) ([]Relevance, error) {
+	return m.base.latest().rerank(ctx, r)
+}
+
+func (m *instance) rerank(ctx context.Context, r RerankRequest) ([]Relevance, error) {
 	if err := m.require(TaskRerank); err != nil {
 		return nil, err
 	}
@@ -124,7 +132,7 @@ type poolRequest struct {
 type textMaker func(param string, i int) (retrieval.Text, error)
 
 // pool runs a request's texts, which share one request's part of the model.
-func (m *Model) pool(ctx context.Context, r poolRequest) (err error) {
+func (m *instance) pool(ctx context.Context, r poolRequest) (err error) {
 	switch {
 	case r.count == 0:
 		return &RequestError{Param: r.param, Message: r.param + " is empty"}
@@ -169,7 +177,7 @@ func (m *Model) pool(ctx context.Context, r poolRequest) (err error) {
 }
 
 // preparePooling makes a job of each input, and pays for it and for its pooled row.
-func (m *Model) preparePooling(ctx context.Context, r poolRequest, options *loop.Options) (jobs []*loop.Job, err error) {
+func (m *instance) preparePooling(ctx context.Context, r poolRequest, options *loop.Options) (jobs []*loop.Job, err error) {
 	const perJob = 2 << 10
 	// Each document repeats its query, so a small request could ask for gigabytes of tokens.
 	const maxTokens = 1 << 24

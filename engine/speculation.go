@@ -50,7 +50,7 @@ func checkDraft(target, draft *models.Model) error {
 }
 
 // loadDrafter returns nil without speculation.
-func (m *Model) loadDrafter(ctx context.Context, claim memory.Claim, limits kernels.Limits) (loop.Drafter, error) {
+func (m *instance) loadDrafter(ctx context.Context, claim memory.Claim, limits kernels.Limits) (loop.Drafter, error) {
 	e, draft := m.engine, claim.Draft
 	switch {
 	case m.info.SpeculativeTokens == 0:

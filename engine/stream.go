@@ -14,7 +14,7 @@ import (
 // the other methods are safe for concurrent use. The model does not wait for
 // the reader: tokens that have not been read are kept.
 type Stream struct {
-	model   *Model
+	model   lease // which the job releases
 	job     *loop.Job
 	reader  *reply.Reader
 	ctx     context.Context
@@ -23,7 +23,7 @@ type Stream struct {
 	failed  bool // Events has yielded an error
 }
 
-func (m *Model) newStream(ctx context.Context, job *loop.Job, reader *reply.Reader) *Stream {
+func (m lease) newStream(ctx context.Context, job *loop.Job, reader *reply.Reader) *Stream {
 	unwatch := context.AfterFunc(ctx, func() { job.Abort(ctx.Err()) })
 	return &Stream{model: m, job: job, reader: reader, ctx: ctx, unwatch: unwatch}
 }
@@ -69,6 +69,14 @@ func (s *Stream) Prompt() []int { return prompt.ConvertIDs[int](s.job.Prompt.Tok
 
 // Seed returns the request's seed, or else the one that was drawn for it, which is below 2^53.
 func (s *Stream) Seed() int64 { return int64(s.job.Seed) }
+
+// Fingerprint returns the [Info.Fingerprint] of the weights that the request runs on.
+func (s *Stream) Fingerprint() string {
+	if s.model.adapter != nil {
+		return s.model.adapter.fingerprint
+	}
+	return s.model.info.Fingerprint
+}
 
 // Now returns the time that the chat template was told, or "" if it did not ask. Given as
 // "now" in [Request.TemplateArgs], it makes the same prompt on another day.

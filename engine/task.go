@@ -36,7 +36,7 @@ func taskOf(model *models.Model) Task {
 }
 
 // require refuses a request for a task that is not the model's.
-func (m *Model) require(task Task) error {
+func (m *instance) require(task Task) error {
 	if task == m.info.Task {
 		return nil
 	}

@@ -68,19 +68,30 @@ func (c *Cache) Share(id int32) {
 
 // Allocate returns a private page. Free must be above zero.
 func (c *Cache) Allocate() int32 {
-	var id int32
-	if last := len(c.blank) - 1; last >= 0 {
-		id, c.blank = c.blank[last], c.blank[:last]
-	} else {
-		id = c.pages[c.ring()].next
-		c.unlink(id)
-		delete(c.named, c.pages[id].name)
-		if c.Evicted != nil {
-			c.Evicted(c.pages[id].name)
-		}
+	if len(c.blank) == 0 {
+		c.evict()
 	}
-	c.pages[id] = page{holders: 1}
+	id := c.blank[len(c.blank)-1]
+	c.blank, c.pages[id] = c.blank[:len(c.blank)-1], page{holders: 1}
 	return id
+}
+
+// evict makes the least recently used page blank.
+func (c *Cache) evict() {
+	id := c.pages[c.ring()].next
+	c.unlink(id)
+	delete(c.named, c.pages[id].name)
+	if c.Evicted != nil {
+		c.Evicted(c.pages[id].name)
+	}
+	c.blank, c.pages[id] = append(c.blank, id), page{}
+}
+
+// EvictAll makes every page that nobody holds blank.
+func (c *Cache) EvictAll() {
+	for c.evictable > 0 {
+		c.evict()
+	}
 }
 
 // Publish names a private page that has been filled. If another page has that

@@ -3,6 +3,7 @@ package kvcache
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"slices"
 )
 
 // Name identifies a full page by everything that its keys and values depend on.
@@ -14,11 +15,18 @@ type Name [sha256.Size]byte
 const (
 	rootTag = iota
 	pageTag
+	adapterTag
 )
 
 // Root is the parent of the first page of each sequence with this salt.
 func Root(salt string) Name {
 	return sha256.Sum256(append([]byte{rootTag}, salt...))
+}
+
+// Adapted is the root for sequences with an adapter. Its name counts as well as its
+// digest, since routers tell adapters' pages apart by name.
+func (n Name) Adapted(digest [sha256.Size]byte, adapter string) Name {
+	return sha256.Sum256(slices.Concat([]byte{adapterTag}, n[:], digest[:], []byte(adapter)))
 }
 
 // Overlap is a picture that a page holds a part of.

@@ -12,6 +12,20 @@ type Watcher interface {
 	Evicted(kvcache.Name)
 }
 
+// Watch replaces the watcher, if there is one. The new one may be nil.
+func (s *Scheduler) Watch(watcher Watcher) {
+	s.watcher, s.cache.Evicted = watcher, nil
+	if watcher != nil {
+		s.cache.Evicted = watcher.Evicted
+	}
+}
+
+// EvictAll empties the prefix cache, but for what sequences hold.
+func (s *Scheduler) EvictAll() {
+	s.cache.EvictAll()
+	s.states.EvictAll()
+}
+
 // Page is a full page, with all that its name depends on.
 type Page struct {
 	Name, Parent kvcache.Name
@@ -19,6 +33,7 @@ type Page struct {
 	Tokens       []int32 // the sequence's own memory
 	Pictures     []kvcache.Overlap
 	Salt         string // only in a first page; the others depend on it through their parents
+	Adapter      string // its name, if there is one
 }
 
 // cachedPrefix returns the published pages that a waiting sequence can start from.
@@ -72,9 +87,12 @@ func (s *Scheduler) names(seq *Sequence) []kvcache.Name {
 
 // page describes a full page, but for its name. The pages before it must have been named.
 func (seq *Sequence) page(i, size int) Page {
-	page := Page{Offset: i * size, Tokens: seq.Tokens[i*size : (i+1)*size]}
+	page := Page{Offset: i * size, Tokens: seq.Tokens[i*size : (i+1)*size], Adapter: seq.Adapter.Name}
 	if i == 0 {
 		page.Parent, page.Salt = kvcache.Root(seq.Salt), seq.Salt
+		if seq.Adapter != (Adapter{}) {
+			page.Parent = page.Parent.Adapted(seq.Adapter.Digest, seq.Adapter.Name)
+		}
 	} else {
 		page.Parent = seq.names[i-1]
 	}
@@ -88,9 +106,9 @@ func (seq *Sequence) page(i, size int) Page {
 
 // publish offers the prefix cache one of a sequence's named pages.
 func (s *Scheduler) publish(seq *Sequence, i int) {
-	if s.cache.Publish(seq.pages[i], seq.names[i]) && s.config.Watcher != nil {
+	if s.cache.Publish(seq.pages[i], seq.names[i]) && s.watcher != nil {
 		page := seq.page(i, s.config.PageSize)
 		page.Name = seq.names[i]
-		s.config.Watcher.Stored(page)
+		s.watcher.Stored(page)
 	}
 }

@@ -43,7 +43,6 @@ type Config struct {
 	TokenBudget   int // rows in a step
 	PrefixCaching bool
 	Costs         Costs
-	Watcher       Watcher // may be nil
 	// Whole gives a sequence all its rows in one step, as attention in both directions needs.
 	// None may then be longer than TokenBudget, or be extended.
 	Whole bool
@@ -58,6 +57,7 @@ type Config struct {
 
 // Scheduler is not safe for concurrent use.
 type Scheduler struct {
+	watcher  Watcher // may be nil
 	config   Config
 	cache    *kvcache.Cache
 	states   *kvcache.Cache
@@ -76,14 +76,10 @@ type Scheduler struct {
 
 // New returns a scheduler with an empty cache.
 func New(config Config) *Scheduler {
-	s := &Scheduler{
+	return &Scheduler{
 		config: config, cache: kvcache.New(config.Pages), requests: map[any]*request{},
 		states: kvcache.New(config.States), atBranch: make([]bool, config.States),
 	}
-	if config.Watcher != nil {
-		s.cache.Evicted = config.Watcher.Evicted
-	}
-	return s
 }
 
 // Load returns the numbers of running and waiting sequences and of held pages.

@@ -19,6 +19,8 @@ type Sequence struct {
 	Request any
 	// Salt confines cache hits to sequences with the same one.
 	Salt string
+	// Adapter does so too. It is zero for none.
+	Adapter Adapter
 	// Wanted is the first row whose output is still wanted. It starts as the
 	// prompt's last row, or as 0 to score the prompt, and Commit advances it. Earlier
 	// rows may come from the cache, and give no output when they are recomputed.
@@ -75,7 +77,13 @@ func (seq *Sequence) picturesAhead() []Picture {
 	return pictures
 }
 
-// Digest identifies a picture by its content.
+// Adapter identifies a LoRA adapter, which changes a sequence's keys and values.
+type Adapter struct {
+	Name   string
+	Digest Digest
+}
+
+// Digest identifies a picture or an adapter by its content.
 type Digest = [32]byte
 
 // Picture is a run of a prompt's rows that come from a picture's encoding.

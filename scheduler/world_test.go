@@ -14,6 +14,7 @@ import (
 // world plays the engine and the device around a scheduler, and checks each plan.
 // Its memory records which salt and tokens each slot was computed from.
 type world struct {
+	told      watcher
 	t         require.TestingT
 	config    scheduler.Config
 	scheduler *scheduler.Scheduler
@@ -56,7 +57,7 @@ func (w watcher) Stored(page scheduler.Page) { w[page.Name] = page }
 func (w watcher) Evicted(name kvcache.Name)  { delete(w, name) }
 
 func (w *world) checkWatcher() {
-	told, cache := w.config.Watcher.(watcher), w.scheduler.Cache()
+	told, cache := w.told, w.scheduler.Cache()
 	require.Len(w.t, told, cache.Published())
 	for name, page := range told {
 		if _, cached := cache.Lookup(name); !cached || name != page.Parent.Child(page.Tokens, page.Pictures...) {
@@ -76,8 +77,10 @@ type sequence struct {
 }
 
 func newWorld(t require.TestingT, config scheduler.Config) *world {
-	config.Costs, config.Watcher = costs{}, watcher{}
-	return &world{t: t, config: config, scheduler: scheduler.New(config), memory: map[[2]int]string{}, states: map[int32]string{}, encoded: map[scheduler.Digest]int{}}
+	config.Costs = costs{}
+	w := &world{t: t, config: config, scheduler: scheduler.New(config), memory: map[[2]int]string{}, states: map[int32]string{}, encoded: map[scheduler.Digest]int{}, told: watcher{}}
+	w.scheduler.Watch(w.told)
+	return w
 }
 
 func (w *world) add(prompt []int32, salt string, generate int, score bool, pictures ...scheduler.Picture) *sequence {

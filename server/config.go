@@ -22,6 +22,14 @@ type Model struct {
 	// Names has at least one name. The first is the one in replies and metrics.
 	Names []string
 	Model *engine.Model
+	// Adapters are served as models of their own, and count in this one's metrics.
+	Adapters []Adapter
+}
+
+// Adapter is a result of [engine.Model.LoadAdapter], and the name that requests call it by.
+type Adapter struct {
+	Name  string
+	Model *engine.Model
 }
 
 // Config configures a server.
@@ -69,6 +77,9 @@ type Config struct {
 	// TracerProvider receives an OpenTelemetry span for each request to a model. Give it
 	// a batching processor, since spans end on the request's goroutine. Nil is no traces.
 	TracerProvider trace.TracerProvider
+	// EnableAdminRoutes lets whoever has a key replace the models' weights, load and close
+	// adapters, and reset the prefix caches. The files may be any that the process can read.
+	EnableAdminRoutes bool
 }
 
 func (cfg Config) check() error {
@@ -83,7 +94,14 @@ func (cfg Config) check() error {
 		if err := checkTemplateArgs(m.Model, cfg.TemplateArgs); err != nil {
 			return fmt.Errorf("default-chat-template-kwargs: %s: %w", m.Names[0], err)
 		}
-		for _, name := range m.Names {
+		names := slices.Clone(m.Names)
+		for _, adapter := range m.Adapters {
+			if adapter.Model == nil {
+				return fmt.Errorf("the adapter %q needs a loaded model", adapter.Name)
+			}
+			names = append(names, adapter.Name)
+		}
+		for _, name := range names {
 			if name == "" || !utf8.ValidString(name) {
 				return fmt.Errorf("%q cannot name a model; use text that is not empty", name)
 			}
@@ -107,13 +125,13 @@ func (cfg Config) check() error {
 	return nil
 }
 
-// fingerprint adds the template's defaults, which change answers, to a model's own.
-func (cfg Config) fingerprint(model *engine.Model) string {
+// nameDefaults returns an ending for fingerprints, since the template's defaults change answers.
+func (cfg Config) nameDefaults() string {
 	if len(cfg.TemplateArgs) == 0 {
-		return model.Info().Fingerprint
+		return ""
 	}
 	args, _ := json.Marshal(cfg.TemplateArgs) // no template can be given what this fails on
-	return fmt.Sprintf("%s-%08x", model.Info().Fingerprint, crc32.ChecksumIEEE(args))
+	return fmt.Sprintf("-%08x", crc32.ChecksumIEEE(args))
 }
 
 // checkTemplateArgs refuses variables with which the template fails on a conversation

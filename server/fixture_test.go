@@ -198,7 +198,7 @@ func (f *fixture) awaitLog(text string) {
 func (f *fixture) awaitIdle() {
 	f.t.Helper()
 	f.await("no sequence and no page is held", func() bool {
-		return !slices.ContainsFunc(f.server.models.Models, func(m *catalog.Model) bool {
+		return !slices.ContainsFunc(f.server.models.Bases(), func(m *catalog.Model) bool {
 			s := m.Stats()
 			return s.Running > 0 || s.Waiting > 0 || s.CacheUsage > 0
 		})

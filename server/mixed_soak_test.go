@@ -129,7 +129,7 @@ func TestSoakOfMixedRequestsWithFailedStepsChangesNoAnswer(t *testing.T) {
 	// The first rounds fill the caches of grammars, masks and words.
 	assert.Less(t, heap[mixedRounds-1]-heap[1], int64(1<<10), "KiB that the live heap grew")
 	var preemptions, cached int64
-	for _, m := range f.server.models.Models {
+	for _, m := range f.server.models.Bases() {
 		preemptions, cached = preemptions+m.Stats().Preemptions, cached+m.Stats().CachedTokens
 	}
 	assert.Positive(t, min(left.Load(), failed.Load(), preemptions, cached))

@@ -161,7 +161,7 @@ func TestRetrievalRefusalsNameTheirField(t *testing.T) {
 		assert.Contains(t, e.Message, c.message)
 		assert.Equal(t, strings.Contains(e.Message, "context length"), e.Code == "context_length_exceeded", e.Message)
 	}
-	for _, m := range f.server.models.Models {
+	for _, m := range f.server.models.Bases() {
 		assert.Zero(t, m.Stats().Steps, "nothing of a refused request runs")
 	}
 }

@@ -27,6 +27,7 @@ import (
 	"github.com/stoic-llm/stoic/engine/budget"
 	"github.com/stoic-llm/stoic/engine/logqueue"
 	"github.com/stoic-llm/stoic/server/hosts"
+	"github.com/stoic-llm/stoic/server/internal/admin"
 	"github.com/stoic-llm/stoic/server/internal/catalog"
 	"github.com/stoic-llm/stoic/server/internal/cors"
 	"github.com/stoic-llm/stoic/server/internal/dialects"
@@ -87,9 +88,11 @@ func newServer(cfg Config, newTransport func(transport.Config) *transport.Server
 	s.metrics = metrics.New(func() int { return s.transport.Stats().Connections })
 	bodyBytes, requestMemory := maxBodyBytes, int64(textMemory)
 	for _, m := range cfg.Models {
-		s.models.Models = append(s.models.Models, &catalog.Model{
-			Model: m.Model, Names: slices.Clone(m.Names), Fingerprint: cfg.fingerprint(m.Model), Metrics: s.metrics.AddModel(m.Names[0], m.Model),
-		})
+		served := &catalog.Model{Model: m.Model, Names: slices.Clone(m.Names), Defaults: cfg.nameDefaults(), Metrics: s.metrics.AddModel(m.Names[0], m.Model)}
+		s.models.Add(served)
+		for _, adapter := range m.Adapters {
+			s.models.AddAdapter(served, adapter.Model, adapter.Name)
+		}
 		if m.Model.Info().MaxPixels > 0 {
 			bodyBytes, requestMemory = maxPictureBodyBytes, max(requestMemory, pictureMemory)
 		}
@@ -104,8 +107,16 @@ func newServer(cfg Config, newTransport func(transport.Config) *transport.Server
 		service.Seed = new(*cfg.Seed)
 	}
 
+	routes := slices.Concat(dialects.Routes(s.models, service, requestMemory), s.publicRoutes())
+	if cfg.EnableAdminRoutes {
+		routes = append(routes, admin.Routes(s.models)...)
+		if len(cfg.APIKeys) == 0 {
+			s.log.Warn("the admin routes need no key, so whoever reaches the server can change its models; give --api-key")
+		}
+	}
+
 	s.transport = newTransport(transport.Config{
-		Routes:         slices.Concat(dialects.Routes(s.models, service, requestMemory), s.publicRoutes()),
+		Routes:         routes,
 		RootPath:       root,
 		ErrorBody:      dialects.ErrorBody,
 		Keys:           transport.NewKeyring(cfg.APIKeys, cfg.RateLimit, cmp.Or(cfg.RatePeriod, time.Minute)),

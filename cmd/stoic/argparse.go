@@ -32,7 +32,7 @@ type setting struct {
 }
 
 // manyValued are the flags that take several values in a row, apart from those of vllmFlags.
-var manyValued = []string{"api-key", "served-model-name", "allowed-media-domains", "allowed-origins"}
+var manyValued = []string{"api-key", "served-model-name", "allowed-media-domains", "allowed-origins", "lora-modules"}
 
 func takesMany(flag *pflag.Flag) bool {
 	return slices.Contains(manyValued, flag.Name) || flag.Value.Type() == vllmListType

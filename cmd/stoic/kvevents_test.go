@@ -76,12 +76,19 @@ func TestKVEventsForetellEveryRequestsCachedTokensUnderEviction(t *testing.T) {
 	defer router.Close()
 	require.NoError(t, router.Listen("tcp://127.0.0.1:0"))
 	require.NoError(t, router.SetOption(zmq4.OptionSubscribe, "kv@"))
-	serve, url := serveQwen(t, "--max-model-len", "128", "--kv-cache-tokens", "256", "--kv-events-config.topic", "kv@pod@m",
+	serve, url := serveQwen(t, "--max-model-len", "128", "--kv-cache-tokens", "256", "--kv-events-config.topic", "kv@pod@m", "--enable-admin-routes",
 		"--kv-events-config.enable_kv_cache_events", "true", "--kv-events-config.endpoint", "tcp://"+router.Addr().String())
 
 	router.receive(t) // that the cache is empty
 	rng, hits := rand.New(rand.NewPCG(1, 2)), 0
-	for range 80 {
+	for i := range 80 {
+		if change := map[int]string{30: "/reset_prefix_cache", 50: "/update_weights_from_disk"}[i]; change != "" {
+			_, reply := call(t, url+change, "", fmt.Sprintf(`{"model_path": %q}`, modeltest.Folder(t, "qwen3")))
+			require.Contains(t, reply, `"success":true`)
+			for len(router.prefixes) > 0 {
+				router.receive(t)
+			}
+		}
 		var prompt []int
 		for range 1 + rng.IntN(5) {
 			prompt = append(prompt, slices.Repeat([]int{10 + rng.IntN(2)}, 16)...)

@@ -105,6 +105,9 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 		names = append(names, name)
 		a.log.Info("loaded", "model", name, "device", info.Device, "threads", eng.Threads(),
 			"max_model_len", info.MaxModelLen, "kv_cache_tokens", info.KVCacheTokens, "fingerprint", info.Fingerprint)
+		if err := a.loadAdapters(ctx, &f.lora, &f.server.Models[i]); err != nil {
+			return err
+		}
 	}
 	f.server.Logger = a.log
 	srv, err := server.New(f.server)

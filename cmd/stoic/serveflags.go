@@ -23,6 +23,7 @@ import (
 // serveFlags are spelled as vLLM spells them, so that its command lines start.
 type serveFlags struct {
 	loadFlags
+	lora   loraFlags
 	server server.Config
 	models []string
 	names  []string
@@ -51,6 +52,9 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 	flags.Func("allowed-origins", "`origins` whose web pages may call the API, or * for all (default none)", f.addOrigins)
 	flags.StringArrayVar(&f.names, "served-model-name", nil, "`names` that clients call the model by (default MODEL)")
 	f.loadFlags.register(flags)
+	f.lora.register(flags)
+	flags.BoolVar(&f.server.EnableAdminRoutes, "enable-admin-routes", false,
+		"let clients with the key load new weights and adapters; keeps memory for a second copy of each model")
 	flags.Var(value(&f.server.TemplateArgs, "json", parseTemplateArgs), "default-chat-template-kwargs",
 		`variables for the chat template, unless a request sets them: '{"enable_thinking": false}'`)
 	flags.Var(value(&f.server.Seed, "int", optional(parseSeed)), "seed",
@@ -233,7 +237,8 @@ func (f *serveFlags) resolve(args []string) error {
 		f.server.Models = append(f.server.Models, server.Model{Names: names})
 		f.sources = append(f.sources, source)
 	}
-	return nil
+	f.model.ReserveForUpdates = f.server.EnableAdminRoutes
+	return f.lora.resolve(&f.model, f.server.Models, f.sources)
 }
 
 // urlWithQuery matches a URL whose first "=" is in its query, as in ?download=true.

@@ -61,7 +61,7 @@ var vllmFlags = []struct{ reason, switches, options, lists string }{
 			distributed-executor-backend distributed-timeout-seconds data-parallel-backend api-server-count renderer-num-workers tokenizer-pool-size
 			max-parallel-loading-workers safetensors-load-strategy model-loader-extra-config
 			mm-processor-cache-gb mm-processor-cache-type mm-encoder-tp-mode mm-encoder-attn-backend
-			max-loras max-cpu-loras max-lora-rank lora-dtype
+			max-cpu-loras lora-dtype
 			master-addr master-port data-parallel-address data-parallel-rpc-port dp-sync-interval cpu-distributed-timeout-seconds
 			dcp-comm-backend dcp-kv-cache-interleave-size cp-kv-cache-interleave-size expert-placement-strategy eplb-config ubatch-size
 			dbo-decode-token-threshold dbo-prefill-token-threshold prefill-schedule-interval prefix-match-unit prefix-cache-retention-interval
@@ -96,7 +96,6 @@ var vllmFlags = []struct{ reason, switches, options, lists string }{
 		reason:  "a model's own files say whether it generates, embeds or reranks, and how it pools",
 		options: `task=auto,generate,embed,score runner=auto,generate,pooling convert=auto,none pooler-config`,
 	},
-	{reason: "LoRA adapters are not applied; merge one into its model", switches: `enable-lora`, lists: `lora-modules`},
 	{
 		reason:   "a model is read as its Hugging Face or GGUF files describe it; edit config.json to change it",
 		options:  `model-impl=auto,vllm config-format=auto,hf tokenizer-mode=auto,hf,slow hf-config-path hf-overrides rope-scaling rope-theta`,

@@ -67,13 +67,16 @@ func blockStored(chain []change) event {
 	for _, p := range chain {
 		tokens, keys = append(tokens, p.Tokens...), append(keys, extraKeys(p.page))
 	}
-	var parent any
+	var parent, adapter any
+	if chain[0].Adapter != "" {
+		adapter = chain[0].Adapter
+	}
 	if chain[0].Offset > 0 {
 		parent = hash(chain[0].Parent)
 	}
 	return event{
 		"type": "BlockStored", "block_hashes": hashes(chain), "parent_block_hash": parent, "token_ids": tokens,
-		"block_size": len(chain[0].Tokens), "extra_keys": keys, "medium": medium, "lora_id": nil, "lora_name": nil,
+		"block_size": len(chain[0].Tokens), "extra_keys": keys, "medium": medium, "lora_id": nil, "lora_name": adapter,
 	}
 }
 
@@ -81,6 +84,9 @@ func blockStored(chain []change) event {
 // them a router would take the page for that of any prompt with the same tokens.
 func extraKeys(p *page) any {
 	var keys []any
+	if p.Adapter != "" {
+		keys = append(keys, p.Adapter)
+	}
 	for _, picture := range p.Pictures {
 		keys = append(keys, []any{hex.EncodeToString(picture.Digest[:]), picture.Offset - p.Offset})
 	}

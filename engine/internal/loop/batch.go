@@ -75,6 +75,7 @@ func (b *batch) addRows(entry *scheduler.Entry, pictures *encoder) {
 	}
 	step.Sequences = append(step.Sequences, kernels.Sequence{
 		Offset: entry.Offset, Count: entry.Count, Pages: entry.Pages, State: entry.State, Saves: b.saves[firstSave:],
+		Adapter: sequenceOf(entry).job.Options.Adapter.handle,
 	})
 }
 

@@ -20,6 +20,7 @@ type Options struct {
 	MinTokens  int
 	StopTokens map[int32]bool
 	CacheSalt  string
+	Adapter    Adapter // zero for none
 
 	Sampling kernels.Sampling // without Random and Edits; it has a Mask only if there is no grammar
 	Bias     []kernels.Edit   // in order of token

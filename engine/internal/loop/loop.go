@@ -19,6 +19,8 @@
 //	pooling.go   or, for a model that embeds or ranks, its rows are pooled and nothing is sampled
 //	commit.go    tokens are accepted, and masks.go follows them in their grammars
 //	job.go       the request's reader takes them
+//
+// changes.go has what else is done between steps: adapters, and the prefix cache.
 package loop
 
 import (
@@ -43,8 +45,6 @@ type Config struct {
 	MaxQueue    int
 	Costs       scheduler.Costs
 	Speculation Speculation
-	// Events, unless it is nil, publishes the changes to the prefix cache.
-	Events *kvevents.Publisher
 	// Share is the model's claim on the device's time.
 	Share *timeshare.Share
 	// StuckAfter is how long a step may take before Health reports it.
@@ -69,24 +69,21 @@ type Loop struct {
 	maskMakers sync.WaitGroup
 	status     status // publish copies it to the mailbox
 	logits     logitsSeen
+	events     *kvevents.Publisher // nil unless the changes to the prefix cache are published
 
 	done     chan struct{}
 	closeErr error // set before done is closed
 }
 
-// Start starts a loop, which owns the network, the drafter and the publisher of events from now on.
+// Start starts a loop, which owns the network and the drafter from now on.
 func Start(network *Network, config Config) *Loop {
 	l := &Loop{config: config, network: network, live: map[*sequence]struct{}{}, done: make(chan struct{})}
 	l.mailbox.changed.L, l.mailbox.queue = &l.mailbox.mu, newQueue(config.MaxQueue)
 	l.batch.step.Padding = config.Padding
-	var watcher scheduler.Watcher
-	if config.Events != nil {
-		watcher = config.Events
-	}
 	l.scheduler = scheduler.New(scheduler.Config{
 		Pages: network.limits.Pages, PageSize: kernels.PageSize, PrefixCaching: config.PrefixCaching,
 		MaxSequences: network.limits.Sequences, TokenBudget: network.limits.Rows, Costs: config.Costs, Whole: network.textEncoder != nil,
-		States: network.limits.States, Stages: network.encoder.stages, EncodingTokens: network.encoder.capacity, Watcher: watcher,
+		States: network.limits.States, Stages: network.encoder.stages, EncodingTokens: network.encoder.capacity,
 	})
 	go func() {
 		defer close(l.done)
@@ -120,15 +117,12 @@ func (l *Loop) serve() {
 	l.publish()
 }
 
-func (l *Loop) flushEvents() {
-	if l.config.Events != nil {
-		l.config.Events.Flush()
-	}
-}
-
 // receive acts on the mail, and says whether to run a step.
 func (l *Loop) receive() bool {
 	mail, closing := l.mailbox.take()
+	for _, change := range mail.changes {
+		change()
+	}
 	for _, seq := range mail.arrivals {
 		l.lastID++
 		seq.id, l.live[seq] = l.lastID, struct{}{}
@@ -154,9 +148,6 @@ func (l *Loop) shutDown() {
 		seq.job.fail(ErrClosed)
 	}
 	l.publish()
-	if l.config.Events != nil {
-		l.config.Events.Close()
-	}
 	l.maskMakers.Wait()
 	l.closeErr = l.network.Close()
 	if drafter := l.config.Speculation.Drafter; drafter != nil {

@@ -17,6 +17,7 @@ type mailbox struct {
 type mail struct {
 	arrivals, cancelled []*sequence
 	masks               []madeMask
+	changes             []func()
 }
 
 // Submit queues a job. It takes the job's prompt over, and releases it when the job
@@ -83,7 +84,7 @@ func (m *mailbox) update(change func()) {
 func (m *mailbox) wait() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for len(m.mail.arrivals)+len(m.mail.cancelled)+len(m.mail.masks) == 0 && !m.closing {
+	for len(m.mail.arrivals)+len(m.mail.cancelled)+len(m.mail.masks)+len(m.mail.changes) == 0 && !m.closing {
 		m.changed.Wait()
 	}
 	return !m.closing

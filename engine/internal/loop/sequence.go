@@ -25,7 +25,8 @@ func newSequence(j *Job, choice int) *sequence {
 	s, tokens := &sequence{job: j, choice: choice}, j.Prompt.Tokens
 	s.Sequence = scheduler.Sequence{
 		// Clipping lets the choices share the prompt's memory until each appends a token.
-		Tokens: slices.Clip(tokens), Pictures: j.Prompt.Pictures, Salt: j.Options.CacheSalt, Wanted: len(tokens) - 1, Owner: s,
+		Tokens: slices.Clip(tokens), Pictures: j.Prompt.Pictures, Wanted: len(tokens) - 1, Owner: s,
+		Salt: j.Options.CacheSalt, Adapter: j.Options.Adapter.cached,
 	}
 	// Choice 0 scores the prompt for all. A request's sequences start in order, so it is done before another samples.
 	if j.Options.ScorePrompt && choice == 0 {

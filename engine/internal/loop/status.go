@@ -18,6 +18,24 @@ type Stats struct {
 	AcceptedAt                                  [MaxDraftTokens]int64
 }
 
+// Add counts in the sequences and the totals of another loop. The figures of the cache stay s's own.
+func (s *Stats) Add(other Stats) {
+	s.Running += other.Running
+	s.Waiting += other.Waiting
+	s.Steps += other.Steps
+	s.Preemptions += other.Preemptions
+	s.EncodedImages += other.EncodedImages
+	s.PromptTokens += other.PromptTokens
+	s.CachedTokens += other.CachedTokens
+	s.GeneratedTokens += other.GeneratedTokens
+	s.Drafts += other.Drafts
+	s.DraftTokens += other.DraftTokens
+	s.AcceptedTokens += other.AcceptedTokens
+	for place, count := range other.AcceptedAt {
+		s.AcceptedAt[place] += count
+	}
+}
+
 // countGuess records the fate of the guess at a place in its draft.
 func (s *Stats) countGuess(place int, accepted bool) {
 	s.DraftTokens++

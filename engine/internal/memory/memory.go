@@ -24,6 +24,7 @@ import (
 
 const (
 	defaultMaxNumSeqs = 256
+	defaultLoRARank   = 16
 	// maxDefaultPages bounds the bookkeeping for a tiny model on a large device.
 	maxDefaultPages = 1 << 20
 )
@@ -38,13 +39,16 @@ type Claim struct {
 	Found *models.Found
 	// These are as in engine.ModelConfig. Zero asks for the default.
 	MaxModelLen, MaxNumSeqs, MaxNumBatchedTokens, KVCacheTokens, MaxMambaCacheSize, MaxPixels int
+	MaxLoRAs, MaxLoRARank                                                                     int
+	// Twice asks for room for a second model like it, if there is that much.
+	Twice bool
 
 	margin int64 // as in [models.Form]
 }
 
 // DraftLimits returns the limits of a claim's draft, given its model's.
 func (c *Claim) DraftLimits(limits kernels.Limits) kernels.Limits {
-	limits.Context = min(limits.Context, c.Draft.ContextLength)
+	limits.Context, limits.AdapterBytes = min(limits.Context, c.Draft.ContextLength), 0
 	return limits
 }
 
@@ -70,7 +74,7 @@ func (b Budget) Fit(claims []Claim) (limits []kernels.Limits, err error) {
 	if len(claims) == 0 {
 		return nil, nil
 	}
-	all, err := b.allot(claims)
+	all, err := b.allot(b.twiceIfRoom(claims))
 	if short, ok := errors.AsType[shortage](err); ok {
 		return nil, b.explain(short, claims)
 	}
@@ -78,6 +82,28 @@ func (b Budget) Fit(claims []Claim) (limits []kernels.Limits, err error) {
 		limits = append(limits, a.limits)
 	}
 	return limits, err
+}
+
+// twiceIfRoom gives up on room for second models, if that would fail a load or shorten a context.
+func (b Budget) twiceIfRoom(claims []Claim) []Claim {
+	if !slices.ContainsFunc(claims, func(c Claim) bool { return c.Twice }) {
+		return claims
+	}
+	once, quiet := slices.Clone(claims), b
+	for i := range once {
+		once[i].Twice = false
+	}
+	quiet.Logger = slog.New(slog.DiscardHandler)
+	alone, err := quiet.allot(once)
+	if err != nil {
+		return once
+	}
+	doubled, err := quiet.allot(claims)
+	if err == nil && slices.EqualFunc(alone, doubled, func(x, y *allotment) bool { return x.limits.Context == y.limits.Context }) {
+		return claims
+	}
+	b.Logger.Warn("there is no memory for new weights beside the old, so updates may be refused; lower max-model-len or kv-cache-tokens to make room")
+	return once
 }
 
 // allot is Fit without the advice for a [shortage].
@@ -130,6 +156,9 @@ func (b Budget) measure(a *allotment) (err error) {
 		Context: cmp.Or(a.MaxModelLen, a.Model.ContextLength),
 	}
 	a.limits.Sequences = min(cmp.Or(a.MaxNumSeqs, defaultMaxNumSeqs), a.limits.Rows)
+	if a.MaxLoRAs > 0 && a.Model.Pooler == nil {
+		a.limits.AdapterBytes = int64(a.MaxLoRAs) * a.Model.AdapterBytes(cmp.Or(a.MaxLoRARank, defaultLoRARank))
+	}
 	if a.limits.Context > a.Model.ContextLength {
 		return fmt.Errorf("max-model-len is %d, but its config limits this model to %d tokens", a.limits.Context, a.Model.ContextLength)
 	}
@@ -147,12 +176,17 @@ func (b Budget) measure(a *allotment) (err error) {
 		}
 		a.need.Fixed, a.need.Page, a.need.State = a.need.Fixed+need.Fixed, a.need.Page+need.Page, a.need.State+need.State
 	}
-	if a.Model.Vision == nil {
-		return nil
+	if a.Model.Vision != nil {
+		tower, err := b.measureTower(a.Model.Vision, a.MaxPixels)
+		if err != nil {
+			return err
+		}
+		a.need.Fixed += tower
 	}
-	tower, err := b.measureTower(a.Model.Vision, a.MaxPixels)
-	a.need.Fixed += tower
-	return err
+	if a.Twice && a.Model.Pooler == nil {
+		a.need.Fixed, a.need.Page, a.need.State = 2*a.need.Fixed, 2*a.need.Page, 2*a.need.State
+	}
+	return nil
 }
 
 // measureTower sets the size of pictures, and returns the bytes that the tower then needs.

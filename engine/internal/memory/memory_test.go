@@ -60,3 +60,16 @@ func TestModelsLoadedTogetherShareTheMemory(t *testing.T) {
 	_, err = fit(append(two, two[0]), 600, Claim{})
 	require.ErrorContains(t, err, "the models need 16 MiB")
 }
+
+func TestRoomForUpdatesIsKeptOnlyIfItCostsNoContext(t *testing.T) {
+	pages := func(free int64, context int) int {
+		d := &device.Device{Device: smallDevice{pages: free}, TokenBudget: 512, CacheBytes: 1 << 40, CacheShare: 1}
+		limits, err := Budget{Device: d, Logger: slog.New(slog.DiscardHandler)}.Fit([]Claim{{Model: &models.Model{ContextLength: context}, Twice: true}})
+		require.NoError(t, err)
+		return limits[0].Pages
+	}
+	const besideOneModel = 5 << 20 / 1000
+	require.Equal(t, 50, pages(100, 50*kernels.PageSize))
+	require.Equal(t, besideOneModel+100, pages(100, 51*kernels.PageSize))
+	require.Equal(t, besideOneModel-100, pages(-100, kernels.PageSize))
+}

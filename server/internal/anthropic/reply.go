@@ -27,7 +27,7 @@ type reply struct {
 func newReply(x *transport.Exchange, model *catalog.Model, g *generation.Generation, maxTokens int) *reply {
 	r := &reply{generation: g, maxTokens: maxTokens, context: model.Info().MaxModelLen, message: wireMessage{
 		ID: "msg_" + x.ID, Type: "message", Role: "assistant", Model: model.Name(), Content: []wireBlock{},
-		Fingerprint: model.Fingerprint, Seed: g.Seed(0), Now: g.Now(),
+		Fingerprint: g.Fingerprint(), Seed: g.Seed(0), Now: g.Now(),
 	}}
 	r.blocks.Writer = r
 	return r

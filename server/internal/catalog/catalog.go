@@ -1,5 +1,5 @@
-// Package catalog is the table of served models, by the names that requests use. It
-// does not change once it is made, so every request may read it without a lock.
+// Package catalog is the table of served models, by the names that requests use. Only
+// its adapters change once it is made.
 package catalog
 
 import (
@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/valyala/fasthttp"
@@ -22,28 +23,65 @@ type Model struct {
 	*engine.Model
 	// Names has at least one name, and none that another model has.
 	Names []string
-	// Fingerprint is the engine's, with the server's own defaults.
-	Fingerprint string
-	Metrics     *metrics.Model
+	// Base is nil, or the model that this one is an adapter of. They share their metrics.
+	Base    *Model
+	Metrics *metrics.Model
+	// Defaults ends each fingerprint. It names the server's own defaults, if it has any.
+	Defaults string
 }
+
+// Fingerprint returns what replies carry for a fingerprint of the engine's.
+func (m *Model) Fingerprint(engines string) string { return engines + m.Defaults }
 
 // Name returns the name that replies, metrics and the log use.
 func (m *Model) Name() string { return m.Names[0] }
 
 // Catalog holds at least one model.
 type Catalog struct {
-	Models  []*Model
 	Created time.Time
+	bases   []*Model
+
+	mu       sync.RWMutex
+	adapters []*Model
+}
+
+// Add is for a model that is no adapter, before the catalog is in use.
+func (c *Catalog) Add(m *Model) { c.bases = append(c.bases, m) }
+
+// AddAdapter lists an adapter under a name that the caller has found free.
+func (c *Catalog) AddAdapter(base *Model, adapter *engine.Model, name string) *Model {
+	m := &Model{Model: adapter, Names: []string{name}, Base: base, Metrics: base.Metrics, Defaults: base.Defaults}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.adapters = append(c.adapters, m)
+	return m
+}
+
+// Remove takes an adapter off the list.
+func (c *Catalog) Remove(adapter *Model) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.adapters = slices.DeleteFunc(c.adapters, func(m *Model) bool { return m == adapter })
+}
+
+// Bases lists the models that are no adapters.
+func (c *Catalog) Bases() []*Model { return c.bases }
+
+// All lists those, and then the adapters.
+func (c *Catalog) All() []*Model {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Concat(c.bases, c.adapters)
 }
 
 // Pick returns the model that a request asks for, and notes it in the request's line
-// in the log. The name may be empty if there is only one model.
+// in the log. The name may be empty if there is only one model, apart from adapters.
 func (c *Catalog) Pick(x *transport.Exchange, name string) (*Model, error) {
 	if name == "" {
-		if len(c.Models) > 1 {
+		if len(c.bases) > 1 {
 			return nil, transport.BadRequest("model", "model is required; this server has %s", c.names())
 		}
-		name = c.Models[0].Name()
+		name = c.bases[0].Name()
 	}
 	m, err := c.Find(name)
 	if err == nil {
@@ -66,7 +104,7 @@ func (c *Catalog) ReadBody(x *transport.Exchange, read func(fields.Object)) (*Mo
 
 // Find returns the model of that name, or a 404 that lists the names.
 func (c *Catalog) Find(name string) (*Model, error) {
-	for _, m := range c.Models {
+	for _, m := range c.All() {
 		if slices.Contains(m.Names, name) {
 			return m, nil
 		}
@@ -77,7 +115,7 @@ func (c *Catalog) Find(name string) (*Model, error) {
 
 // Health returns a 503 that names the first model which cannot serve, if there is one.
 func (c *Catalog) Health() error {
-	for _, m := range c.Models {
+	for _, m := range c.bases {
 		if err := m.Health(); err != nil {
 			return &transport.Error{Status: fasthttp.StatusServiceUnavailable, Code: "unhealthy",
 				Message: fmt.Sprintf("model %s: %v", m.Name(), err)}
@@ -88,7 +126,7 @@ func (c *Catalog) Health() error {
 
 func (c *Catalog) names() string {
 	var names []string
-	for _, m := range c.Models {
+	for _, m := range c.All() {
 		names = append(names, m.Names...)
 	}
 	return strings.Join(names, ", ")

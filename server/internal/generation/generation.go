@@ -53,7 +53,7 @@ func newGeneration(x *transport.Exchange, model *catalog.Model) *Generation {
 func (g *Generation) submit(req Request, prompts []engine.Prompt) (err error) {
 	options := req.Prompts[0]
 	if g.streams, err = g.model.GenerateBatch(g.ctx, options, prompts); err != nil {
-		return causeOr(g.ctx, err)
+		return CauseOr(g.ctx, err)
 	}
 	promptTokens := 0
 	for i := range g.streams {
@@ -130,6 +130,9 @@ func (g *Generation) CachedTokens(index int) int { return g.streams[index].Usage
 // Seed returns the seed that a prompt runs with.
 func (g *Generation) Seed(index int) int64 { return g.streams[index].Seed() }
 
+// Fingerprint names the weights that all the prompts run on, with the server's defaults.
+func (g *Generation) Fingerprint() string { return g.model.Fingerprint(g.streams[0].Fingerprint()) }
+
 // Now returns the time that the chat template was told, or "" if it did not ask.
 func (g *Generation) Now() string { return g.streams[0].Now() }
 
@@ -168,7 +171,7 @@ func (g *Generation) apply(u update, add func(engine.Event) (bytes int)) error {
 	const chargeStep = 4 << 10 // so that few events take the budget's lock
 	switch {
 	case u.err != nil:
-		return ClientError(causeOr(g.ctx, u.err))
+		return ClientError(CauseOr(g.ctx, u.err))
 	case u.last:
 		g.unfinished--
 		g.usage.PromptTokens += u.usage.PromptTokens

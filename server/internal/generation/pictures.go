@@ -67,7 +67,7 @@ func (s *Service) attachPictures(ctx context.Context, x *transport.Exchange, req
 		return func() {}, nil
 	}
 	if _, err := req.Model.Tokenize(ctx, conversation); err != nil {
-		return nil, causeOr(ctx, err)
+		return nil, CauseOr(ctx, err)
 	}
 
 	files, release, err := s.Fetcher.Fetch(ctx, x.Account, sources)

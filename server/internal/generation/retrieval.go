@@ -25,7 +25,7 @@ func (s *Service) Rerank(x *transport.Exchange, model *catalog.Model, req engine
 func retrieve[T any](s *Service, x *transport.Exchange, model *catalog.Model, run func() ([]T, error), usageOf func(T) engine.Usage) (results []T, tokens int, err error) {
 	span := s.Tracer.Start(x, model.Name(), engine.Request{})
 	if results, err = run(); err != nil {
-		return nil, 0, ClientError(causeOr(x.Watch(), err))
+		return nil, 0, ClientError(CauseOr(x.Watch(), err))
 	}
 	cached := 0
 	for _, result := range results {

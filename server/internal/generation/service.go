@@ -107,7 +107,7 @@ func (s *Service) Tokenize(x *transport.Exchange, req Request) ([]int, error) {
 		err = x.Account.TryTake(8 * int64(len(tokens)))
 	}
 	if err != nil {
-		return nil, rename(ClientError(causeOr(ctx, err)), req.Renamed)
+		return nil, rename(ClientError(CauseOr(ctx, err)), req.Renamed)
 	}
 	return tokens, nil
 }
@@ -147,7 +147,7 @@ func (s *Service) complete(ctx context.Context, x *transport.Exchange, req Reque
 	return s.attachPictures(ctx, x, req)
 }
 
-// causeOr returns why ctx has ended, if it has, and otherwise err. The engine can say
+// CauseOr returns why ctx has ended, if it has, and otherwise err. The engine can say
 // only that it was cancelled, whereas the cause says whether the client left or the
 // server is stopping.
-func causeOr(ctx context.Context, err error) error { return cmp.Or(context.Cause(ctx), err) }
+func CauseOr(ctx context.Context, err error) error { return cmp.Or(context.Cause(ctx), err) }

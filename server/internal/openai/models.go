@@ -21,6 +21,8 @@ type wireModel struct {
 	OwnedBy     string `json:"owned_by"`
 	Root        string `json:"root"`
 	MaxModelLen int    `json:"max_model_len"`
+	// Parent is the model that an adapter adapts.
+	Parent string `json:"parent,omitzero"`
 	// Task is left out for a model that generates text.
 	Task engine.Task `json:"task,omitzero"`
 }
@@ -31,12 +33,15 @@ func (a api) describe(m *catalog.Model, name string) wireModel {
 	if task := m.Info().Task; task != engine.TaskGenerate {
 		card.Task = task
 	}
+	if m.Base != nil {
+		card.Parent = m.Base.Name()
+	}
 	return card
 }
 
 func (a api) serveModels(x *transport.Exchange) error {
 	list := wireModels{Object: "list"}
-	for _, m := range a.models.Models {
+	for _, m := range a.models.All() {
 		for _, name := range m.Names {
 			list.Data = append(list.Data, a.describe(m, name))
 		}

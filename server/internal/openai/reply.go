@@ -46,7 +46,7 @@ func newReply(x *transport.Exchange, p params, f format) *reply {
 		spellings: map[int32][]byte{},
 		head: wireHead{
 			ID: text(f.idPrefix + x.ID), Object: f.object, Created: x.Arrived.Unix(),
-			Model: text(p.Model.Name()), Fingerprint: text(p.Model.Fingerprint),
+			Model: text(p.Model.Name()),
 		},
 	}
 	if r.stream {
@@ -59,7 +59,7 @@ func newReply(x *transport.Exchange, p params, f format) *reply {
 
 func (r *reply) addChoices(g *generation.Generation, prompts int) {
 	r.prompt, r.seed, r.choices = g.Prompt, g.Seed, make([]choice, prompts*r.n)
-	r.head.Seed, r.head.Now = new(g.Seed(0)), text(g.Now())
+	r.head.Fingerprint, r.head.Seed, r.head.Now = text(g.Fingerprint()), new(g.Seed(0)), text(g.Now())
 	for i := range prompts {
 		if g.Seed(i) != g.Seed(0) {
 			r.head.Seed = nil

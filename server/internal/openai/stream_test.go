@@ -91,9 +91,10 @@ func TestAPanicFailsOnlyItsOwnRequest(t *testing.T) {
 	script.Emit(enginetest.Tokens(t, model, "a", "b", "c")...)
 	registry := metrics.New(nil)
 	a := api{
-		models:  &catalog.Catalog{Models: []*catalog.Model{{Model: model, Names: []string{"tiny"}, Metrics: registry.AddModel("tiny", model)}}},
+		models:  new(catalog.Catalog),
 		service: &generation.Service{},
 	}
+	a.models.Add(&catalog.Model{Model: model, Names: []string{"tiny"}, Metrics: registry.AddModel("tiny", model)})
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	require.NoError(t, err)
 	defer log.Close()

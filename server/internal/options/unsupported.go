@@ -10,7 +10,7 @@ import (
 const (
 	leaveOut      = "leave it out"
 	useTools      = "use tools, tool_choice and tool_calls"
-	noAdapters    = "merge the adapter into the weights, and serve those"
+	noAdapters    = "give the name of a loaded adapter as the model"
 	atTopLevel    = "put its fields at the top level of the body"
 	otherSamplers = "this server samples by temperature, top_k, top_p, min_p and the penalties"
 )

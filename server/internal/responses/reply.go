@@ -35,7 +35,7 @@ func newReply(x *transport.Exchange, req *request, g *generation.Generation, log
 		// The id is not the request's, which a client may choose, and so repeat.
 		ID: responsePrefix + rand.Text(), Object: "response", CreatedAt: x.Arrived.Unix(), Status: "in_progress",
 		Model: req.Model.Name(), Output: []wireItem{}, wireSettings: req.echo,
-		Fingerprint: req.Model.Fingerprint, Seed: g.Seed(0), Now: g.Now(),
+		Fingerprint: g.Fingerprint(), Seed: g.Seed(0), Now: g.Now(),
 	}}
 	info := req.Model.Info()
 	r.response.Temperature, r.response.TopP = cmp.Or(req.echo.Temperature, &info.Temperature), cmp.Or(req.echo.TopP, &info.TopP)
