@@ -14,16 +14,24 @@ import (
 	"github.com/stoic-llm/stoic/models/modeltest"
 )
 
+// writeSmallQwen3 returns the path of a GGUF file of random weights. Remove it once it is loaded, or the
+// system will be writing it out during the rounds.
+func writeSmallQwen3(b *testing.B, mix string) string {
+	file, err := gguftest.Random(gguftest.SmallQwen3, mix, modeltest.Folder(b, "qwen3"))
+	require.NoError(b, err)
+	path := filepath.Join(b.TempDir(), "model.gguf")
+	require.NoError(b, file.Write(path))
+	return path
+}
+
 // BenchmarkShards runs Qwen3-0.6B's dimensions in one shard and in two, in turn and on the
 // same cores. It reports the median of the rounds' ratios of speed, two to one.
 func BenchmarkShards(b *testing.B) {
 	for _, mix := range []string{"BF16", "Q4_K_M"} {
 		b.Run(mix, func(b *testing.B) {
-			file, err := gguftest.Random(gguftest.SmallQwen3, mix, modeltest.Folder(b, "qwen3"))
-			require.NoError(b, err)
-			path := filepath.Join(b.TempDir(), "model.gguf")
-			require.NoError(b, file.Write(path))
+			path := writeSmallQwen3(b, mix)
 			var loaded [2]*engine.Model
+			var err error
 			for i := range loaded {
 				eng := newEngine(b, engine.Config{Device: "cpu", TensorParallelSize: 1 + i})
 				loaded[i], err = eng.Load(b.Context(), path, engine.ModelConfig{DisablePrefixCaching: true, MaxModelLen: 1024})
