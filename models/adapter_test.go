@@ -1,7 +1,11 @@
 package models_test
 
 import (
+	"maps"
+	"math/rand/v2"
+	"path"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,9 +16,13 @@ import (
 	"github.com/stoic-llm/stoic/models/hub"
 	"github.com/stoic-llm/stoic/models/modeltest"
 	"github.com/stoic-llm/stoic/models/safetensors"
+	"github.com/stoic-llm/stoic/models/weights"
 )
 
 const adapterConfig, adapterWeights = "adapter_config.json", "adapter_model.safetensors"
+
+// quantisedTolerance leaves room for the rounding of inputs in a quantised product.
+const quantisedTolerance = 0.15
 
 func fit(t testing.TB, m *models.Model, dir string) ([]kernels.Update, error) {
 	t.Helper()
@@ -51,9 +59,13 @@ func TestAdaptersMatchPEFT(t *testing.T) {
 			dir := modeltest.Folder(t, a.Base)
 			m := open(t, dir, models.Options{})
 			assert.Greater(t, largestError(t, a.Logprobs, score(t, &m.Layout, m.Forward, a.Tokens)), 1.0, "the base alone")
-			assert.Less(t, modeltest.LogprobError(t, a.Base, a.Logprobs, scoreAdapted(t, m, a)), 0.03)
+			limit := tolerance
+			if slices.Contains(modeltest.HybridNames(), a.Base) { // rounding to bfloat16 takes these bases past 0.03 alone
+				limit = 2 * tolerance
+			}
+			assert.Less(t, modeltest.LogprobError(t, a.Base, a.Logprobs, scoreAdapted(t, m, a)), limit)
 			exact := open(t, dir, models.Options{DType: "float32"})
-			assert.Less(t, modeltest.LogprobError(t, a.Base, a.Logprobs, scoreAdapted(t, exact, a)), 0.01)
+			assert.Less(t, modeltest.LogprobError(t, a.Base, a.Logprobs, scoreAdapted(t, exact, a)), float32Tolerance)
 		})
 	}
 }
@@ -63,8 +75,8 @@ func TestAdaptersFollowTheRowsThatAConverterMoved(t *testing.T) {
 	for _, name := range []string{"qwen3.5-vl", "qwen3-next"} {
 		t.Run(name, func(t *testing.T) {
 			a := modeltest.ReadAdapter(t, name)
-			m := open(t, modeltest.Converted(t, a.Base), models.Options{})
-			assert.Less(t, modeltest.LogprobError(t, a.Base, a.Logprobs, scoreAdapted(t, m, a)), 0.03)
+			m := open(t, modeltest.Converted(t, a.Base), models.Options{DType: "float32"})
+			assert.Less(t, modeltest.LogprobError(t, a.Base, a.Logprobs, scoreAdapted(t, m, a)), float32Tolerance)
 		})
 	}
 }
@@ -72,7 +84,63 @@ func TestAdaptersFollowTheRowsThatAConverterMoved(t *testing.T) {
 func TestAnAdapterAppliesToABaseThatIsQuantisedAtLoad(t *testing.T) {
 	a := modeltest.ReadAdapter(t, "qwen3-all")
 	m := open(t, modeltest.Folder(t, a.Base), models.Options{Quantization: "q8_0"})
-	assert.Less(t, largestError(t, a.Logprobs, scoreAdapted(t, m, a)), 0.15)
+	assert.Less(t, largestError(t, a.Logprobs, scoreAdapted(t, m, a)), quantisedTolerance)
+}
+
+// llama.cpp's converter pairs the rows of Llama's queries and keys.
+func TestAnAdapterAppliesToAQuantisedGGUFFile(t *testing.T) {
+	a := modeltest.ReadAdapter(t, "llama3")
+	m := open(t, modeltest.ReadGGUF(t, a.GGUF).Path, models.Options{})
+	assert.Less(t, largestError(t, a.GGUFLogprobs, scoreAdapted(t, m, a)), quantisedTolerance)
+}
+
+func TestAnAdapterOnAQuantisedCheckpointActsAsIfMerged(t *testing.T) {
+	for _, name := range []string{"awq", "gptq", "w4a16-ordered", "fp8-block"} {
+		t.Run(name, func(t *testing.T) {
+			a, merged := modeltest.ReadAdapter(t, "qwen3-all"), modeltest.ReadScheme(t, name).Dir
+			m := open(t, modeltest.ReadScheme(t, name).Dir, models.Options{})
+			write(t, a.Dir, adapterConfig, `{"peft_type": "LORA", "r": 1, "lora_alpha": 1}`)
+			editAdapter(t, a.Dir, func(adapter tensors) {
+				clear(adapter)
+				editTensors(t, merged, func(base tensors) { adaptAndMerge(t, m, adapter, base) })
+			})
+			patchConfig(t, merged, "", "quantization_config")
+			want := scoreFolder(t, merged, models.Options{}, a.Tokens)
+			assert.Greater(t, largestError(t, want, score(t, &m.Layout, m.Forward, a.Tokens)), 1.0, "the base alone")
+			assert.Less(t, largestError(t, want, scoreAdapted(t, m, a)), quantisedTolerance)
+		})
+	}
+}
+
+// adaptAndMerge gives an adapter a random pair of rank 1 for each matrix of m's layers, and makes
+// m's checkpoint one of merged, unquantised weights.
+func adaptAndMerge(t *testing.T, m *models.Model, adapter, base tensors) {
+	random, unpacked := rand.New(rand.NewPCG(1, 2)), unpack(t, m)
+	draw := func(n int, size float64) (drawn []float32) {
+		for range n {
+			drawn = append(drawn, float32(size*random.NormFloat64()))
+		}
+		return drawn
+	}
+	for _, tensor := range m.Tensors() {
+		if len(tensor.Shape) != 2 {
+			continue
+		}
+		module, rows, inputs := strings.TrimSuffix(tensor.Name, path.Ext(tensor.Name)), tensor.Shape[0], tensor.Shape[1]
+		a, b, merged := draw(inputs, 0.1), draw(rows, 0.1), unpacked[tensor.Name]
+		if strings.HasPrefix(module, "model.layers.") {
+			for i := range merged {
+				merged[i] += float32(b[i/inputs] * a[i%inputs])
+			}
+			adapter[module+".lora_A.weight"] = stored{"F32", []int64{1, int64(inputs)}, float32Bytes(a...)}
+			adapter[module+".lora_B.weight"] = stored{"F32", []int64{int64(rows), 1}, float32Bytes(b...)}
+		}
+		maps.DeleteFunc(base, func(name string, _ stored) bool {
+			isBias := slices.ContainsFunc(m.Tensors(), func(used *weights.Tensor) bool { return used.Name == name && len(used.Shape) == 1 })
+			return strings.HasPrefix(name, module+".") && !isBias
+		})
+		base[module+".weight"] = stored{"F32", []int64{int64(rows), int64(inputs)}, float32Bytes(merged...)}
+	}
 }
 
 func TestUpdatesNeedNoOpenFiles(t *testing.T) {

@@ -53,6 +53,21 @@ func TestListShowsWhatPullFetchedUntilItIsRemoved(t *testing.T) {
 	requireFailure(t, "rm needs a MODEL", "rm")
 }
 
+func TestAnAdapterIsPulledListedMendedAndRemoved(t *testing.T) {
+	h := hubtest.New(t, hubtest.FilesOf(t, modeltest.ReadAdapter(t, "qwen3-qv").Dir))
+	dir := strings.TrimSpace(succeed(t, "", "pull", hubtest.ID).out.String())
+	assert.Regexp(t, `acme/tiny +main .* adapter\n$`, succeed(t, "", "list").out.String())
+	requireFailure(t, "--enable-lora --lora-modules NAME=PATH", "chat", hubtest.ID)
+
+	require.NoError(t, os.Truncate(filepath.Join(dir, "adapter_model.safetensors"), 1000))
+	assert.Regexp(t, `unusable\n$`, succeed(t, "", "list").out.String())
+	succeed(t, "", "pull", hubtest.ID)
+	assert.Regexp(t, `adapter\n$`, succeed(t, "", "list").out.String())
+
+	succeed(t, "", "rm", hubtest.ID)
+	assert.NoDirExists(t, filepath.Join(h.Cache, "models--acme--tiny"))
+}
+
 func TestANameFromOllamasLibraryIsToldWhatWorks(t *testing.T) {
 	publish(t, "qwen3")
 	for _, name := range []string{"llama3.2", "smollm2:135m"} {

@@ -21,6 +21,9 @@ type Adapter struct {
 	// Logprobs[i] scores Tokens[i+1], and is from PEFT in float32.
 	Tokens   []int32
 	Logprobs []float64
+	// GGUF is empty, or one of [GGUFNames] that it fits too. GGUFLogprobs are PEFT's on that file's dequantised weights.
+	GGUF         string
+	GGUFLogprobs []float64 `json:"gguf_logprobs"`
 }
 
 // ReadAdapter returns one of AdapterNames.

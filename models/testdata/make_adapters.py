@@ -26,7 +26,11 @@ PROMPT_TOKENS = 200
 GAIN = 0.25
 LEAST_MOVE = 0.6
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
-SHARED_EXPERT = r"shared_expert\.\w+_proj|shared_expert_gate"
+MLP = ["gate_proj", "up_proj", "down_proj"]
+# PEFT takes a bare "up_proj" to mean the routed experts too.
+BESIDE_EXPERTS = [*ATTENTION, "shared_expert_gate"] + [
+    f"shared_expert.{name}" for name in MLP
+]
 
 
 @dataclass
@@ -34,10 +38,7 @@ class Fixture:
     base: str  # one of checkpoints/
     dtype: torch.dtype
     config: dict[str, Any]
-
-
-def beside_experts(*modules: str) -> str:
-    return rf".*\.({'|'.join([*ATTENTION, SHARED_EXPERT, *modules])})"
+    gguf: str = ""  # one of gguf/ with the base's shapes, to be scored too
 
 
 FIXTURES = {
@@ -64,11 +65,12 @@ FIXTURES = {
         "llama3",
         torch.float16,
         {"r": 3, "lora_alpha": 2, "target_modules": "all-linear"},
+        gguf="llama3-mixed",
     ),
     "qwen2-moe": Fixture(
         "qwen2-moe",
         torch.bfloat16,
-        {"r": 2, "target_modules": beside_experts(r"1\.mlp\.\w+_proj")},
+        {"r": 2, "target_modules": BESIDE_EXPERTS + [f"mlp.{name}" for name in MLP]},
     ),
     "qwen3.5": Fixture(
         "qwen3.5", torch.bfloat16, {"r": 2, "target_modules": "all-linear"}
@@ -77,7 +79,15 @@ FIXTURES = {
     "qwen3-next": Fixture(
         "qwen3-next",
         torch.bfloat16,
-        {"r": 2, "target_modules": beside_experts(r"in_proj_\w+", "out_proj")},
+        {
+            "r": 2,
+            "target_modules": [
+                *BESIDE_EXPERTS,
+                "in_proj_qkvz",
+                "in_proj_ba",
+                "out_proj",
+            ],
+        },
     ),
     "qwen3.5-vl": Fixture(
         "qwen3.5-vl",
@@ -94,6 +104,17 @@ def load(base: str) -> Any:
         else hf.AutoModelForCausalLM
     )
     return kind.from_pretrained(HERE / "checkpoints" / base, dtype=torch.float32)
+
+
+def load_gguf(fixture: Fixture) -> Any:
+    """Keeps the base's config, since transformers reads no RoPE scaling from GGUF."""
+    (path,) = (HERE / "gguf" / fixture.gguf).iterdir()
+    dequantised = hf.AutoModelForCausalLM.from_pretrained(
+        path.parent, gguf_file=path.name, dtype=torch.float32
+    )
+    model = load(fixture.base)
+    model.load_state_dict(dequantised.state_dict())
+    return model
 
 
 def score(model: Any, tokens: torch.Tensor) -> torch.Tensor:
@@ -130,6 +151,12 @@ def write(name: str, fixture: Fixture) -> None:
         "tokens": tokens.tolist(),
         "logprobs": [round(logprob, 5) for logprob in logprobs.tolist()],
     }
+    if fixture.gguf:
+        on_gguf = score(
+            peft.PeftModel.from_pretrained(load_gguf(fixture), folder), tokens
+        )
+        reference["gguf"] = fixture.gguf
+        reference["gguf_logprobs"] = [round(logprob, 5) for logprob in on_gguf.tolist()]
     (folder.parent / f"{name}.json").write_text(json.dumps(reference) + "\n")
 
     move = (score(load(fixture.base), tokens) - logprobs).abs().max()
