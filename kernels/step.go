@@ -57,7 +57,28 @@ type Output struct {
 	Token    int32 // the token to score, or Draw
 	Logprobs bool  // whether Result.Logprob and Result.Top are wanted
 	Top      int   // how many of the likeliest tokens to report
-	Sampling Sampling
+	Ranked   bool  // with Logprobs: whether Result.Rank is wanted
+	Scores   Scores
+	Sampling Sampling // for a draw, and for processed scores
+}
+
+// Scores says what an output reports as logprobs. The zero value is the model's own
+// logprobs. It never changes which token is drawn, and a token has the same score
+// whether it was drawn or given.
+type Scores struct {
+	// Processed scores are those of the distribution that [Sampling] draws from:
+	//
+	//   - Logits are those after step 1, with padding ids banned. They decide Result.Top and
+	//     Result.Rank, so dropped tokens are listed after the kept, and banned ones last.
+	//   - Temperature 0 counts as 1, with MinP, TopK and TopP off.
+	//   - A token that is banned, or that step 4 drops, scores minus infinity. A weight
+	//     of 0 alone does not drop a token.
+	//   - Another's logprob is (logit - top logit) / Temperature - ln(W / 2^32), where W is
+	//     the sum of the kept tokens' weights.
+	Processed bool
+	// Logits asks for logits in place of logprobs. A processed one is logit / Temperature,
+	// capped at the largest finite float32.
+	Logits bool
 }
 
 // Sampling makes a token a pure function of a row's logits:
@@ -119,11 +140,10 @@ func FindEdit(edits []Edit, token int32) (index int, found bool) {
 }
 
 // Invalid is a result's token when the row's logits held a NaN or had no
-// finite maximum.
+// finite maximum, or when every token was banned from a draw or from processed scores.
 const Invalid = -1
 
-// Candidate is a token with the model's own logprob: before edits and
-// temperature.
+// Candidate is a token with its logprob, or what else its output's [Scores] ask for.
 type Candidate struct {
 	Token   int32
 	Logprob float32
@@ -132,5 +152,8 @@ type Candidate struct {
 // Result answers an Output.
 type Result struct {
 	Candidate
-	Top []Candidate // in rank order
+	// Rank is 1 more than the number of tokens, padding aside, that have a higher logit, or
+	// the same and a lower id. It is 0 unless it was wanted.
+	Rank int32
+	Top  []Candidate // in rank order
 }

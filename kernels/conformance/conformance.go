@@ -90,6 +90,8 @@ func Run(t *testing.T, s Subject) {
 	t.Run("a cache of more than 2^31 elements", func(t *testing.T) { testFarPages(t, s) })
 	t.Run("sampling", func(t *testing.T) { testSampling(t, s, 2503, 300) })
 	t.Run("sampling from a large vocabulary", func(t *testing.T) { testSampling(t, s, 33001, 12) })
+	t.Run("scores", func(t *testing.T) { testScores(t, s, 1009, 240) })
+	t.Run("scores from a large vocabulary", func(t *testing.T) { testScores(t, s, 33001, 8) })
 	t.Run("adapters", func(t *testing.T) { testAdapters(t, s) })
 	t.Run("a vision tower", func(t *testing.T) { testTower(t, s) })
 	t.Run("loading", func(t *testing.T) { testLoading(t, s) })

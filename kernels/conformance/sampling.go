@@ -104,9 +104,8 @@ func ranked(logits []float64) []int {
 	return ids
 }
 
-// draw follows [kernels.Sampling] by sorting. nudge moves the thresholds by a
-// rounding error, to find every answer that a device may rightly give.
-func draw(logits []float64, p *kernels.Sampling, nudge float64) int32 {
+// edit is the first step of [kernels.Sampling].
+func edit(logits []float64, p *kernels.Sampling) []float64 {
 	unedited, logits := logits, slices.Clone(logits)
 	for _, edit := range slices.Concat(p.SharedEdits, p.Edits) {
 		logit := unedited[edit.Token] + float64(edit.Bias)
@@ -122,10 +121,13 @@ func draw(logits []float64, p *kernels.Sampling, nudge float64) int32 {
 			logits[id] = math.Inf(-1)
 		}
 	}
+	return logits
+}
+
+// keep applies the filters by sorting. nudge moves the thresholds by a rounding
+// error, to find every answer that a device may rightly give.
+func keep(logits []float64, p *kernels.Sampling, nudge float64) []int {
 	kept := ranked(logits)
-	if p.Temperature == 0 {
-		return int32(kept[0])
-	}
 	top := logits[kept[0]]
 	weight := func(id int) float64 { return math.Exp((logits[id] - top) / float64(p.Temperature)) }
 	// reach returns how many of the kept it takes to pass a share of their weight.
@@ -142,13 +144,26 @@ func draw(logits []float64, p *kernels.Sampling, nudge float64) int32 {
 		}
 		return len(kept)
 	}
-	kept = slices.DeleteFunc(kept, func(id int) bool { return weight(id) < max(float64(p.MinP), 0x1p-32) })
+	kept = slices.DeleteFunc(kept, func(id int) bool { return weight(id) < float64(p.MinP) })
 	if p.TopK > 0 {
 		kept = kept[:min(len(kept), p.TopK)]
 	}
 	if p.TopP < 1 {
 		kept = kept[:reach(float64(p.TopP))]
 	}
+	return kept
+}
+
+// draw follows [kernels.Sampling].
+func draw(logits []float64, p *kernels.Sampling, nudge float64) int32 {
+	logits = edit(logits, p)
+	if p.Temperature == 0 {
+		return int32(ranked(logits)[0])
+	}
+	kept := keep(logits, p, nudge)
+	top := logits[kept[0]]
+	weight := func(id int) float64 { return math.Exp((logits[id] - top) / float64(p.Temperature)) }
+	kept = slices.DeleteFunc(kept, func(id int) bool { return weight(id) < 0x1p-32 })
 	// As Gumbel-max is usually written.
 	score := func(id int) float64 {
 		return math.Log(weight(id)) - math.Log(-math.Log1p(-kernels.Uniform(p.Random, id)))
@@ -156,16 +171,30 @@ func draw(logits []float64, p *kernels.Sampling, nudge float64) int32 {
 	return int32(slices.MaxFunc(kept, func(a, b int) int { return cmp.Compare(score(a), score(b)) }))
 }
 
+// samplingStep returns a step of one sequence that lacks its tokens and outputs.
+func samplingStep(rows int) (*kernels.Step, kernels.Limits) {
+	step := &kernels.Step{Sequences: []kernels.Sequence{{Count: rows}}, Positions: make([]kernels.Position, rows), Padding: padding}
+	for page := range pagesFor(rows) {
+		step.Sequences[0].Pages = append(step.Sequences[0].Pages, int32(page))
+	}
+	return step, kernels.Limits{Rows: rows, Sequences: 1, Context: rows, Pages: pagesFor(rows)}
+}
+
+// computeOnAll returns a step's results, which must be the same on every variant of the device.
+func computeOnAll(t *testing.T, s Subject, net *network, limits kernels.Limits, step *kernels.Step) []kernels.Result {
+	devices := s.others(t)
+	results := compute(t, load(t, devices[0], &net.layout, limits), step, net.forward)
+	for i, device := range devices[1:] {
+		require.Equal(t, results, compute(t, load(t, device, &net.layout, limits), step, net.forward), "variant %d", 2+i)
+	}
+	return results
+}
+
 func testSampling(t *testing.T, s Subject, vocabulary, rows int) {
 	rng := rand.New(rand.NewPCG(7, 8))
 	sets := randomLogits(rng, vocabulary)
 	net := logitNetwork(sets)
-	limits := kernels.Limits{Rows: rows, Sequences: 1, Context: rows, Pages: pagesFor(rows)}
-
-	step := kernels.Step{Sequences: []kernels.Sequence{{Count: rows}}, Positions: make([]kernels.Position, rows), Padding: padding}
-	for page := range pagesFor(rows) {
-		step.Sequences[0].Pages = append(step.Sequences[0].Pages, int32(page))
-	}
+	step, limits := samplingStep(rows)
 	for row := range rows {
 		set := rng.IntN(logitSets)
 		step.Tokens = append(step.Tokens, int32(set))
@@ -176,12 +205,7 @@ func testSampling(t *testing.T, s Subject, vocabulary, rows int) {
 			})
 		}
 	}
-	devices := s.others(t)
-	results := compute(t, load(t, devices[0], &net.layout, limits), &step, net.forward)
-	for i, device := range devices[1:] {
-		require.Equal(t, results, compute(t, load(t, device, &net.layout, limits), &step, net.forward), "variant %d", 2+i)
-	}
-	for i, result := range results {
+	for i, result := range computeOnAll(t, s, net, limits, step) {
 		out := &step.Outputs[i]
 		logits := sets[step.Tokens[out.Row]]
 		spelled := logits[:vocabulary-padding]

@@ -77,21 +77,28 @@ func (s *sampler) answer(result *kernels.Result, out *kernels.Output, logits []f
 		return
 	}
 	var logTotal float32
-	if out.Logprobs {
+	if out.Logprobs && out.Scores == (kernels.Scores{}) {
 		logTotal = float32(arith.Log(float64(s.isa.expSum(s.weights, logits, top, 1))))
 	}
 	result.Token = out.Token
-	if out.Token == kernels.Draw {
+	edited := logits
+	if out.Token == kernels.Draw || out.Scores.Processed {
 		fill(logits[spelled:], minusInfinity)
-		result.Token = s.draw(s.edit(logits, &out.Sampling), &out.Sampling)
+		edited = s.edit(logits, &out.Sampling)
+	}
+	if out.Token == kernels.Draw {
+		result.Token = s.draw(edited, &out.Sampling)
 	}
 	if !out.Logprobs || result.Token == kernels.Invalid {
 		return
 	}
-	result.Logprob = logits[result.Token] - top - logTotal
-	result.Top = likeliest(result.Top, logits[:spelled], out.Top)
-	for i := range result.Top {
-		result.Top[i].Logprob = result.Top[i].Logprob - top - logTotal
+	switch {
+	case out.Scores.Processed:
+		s.reportProcessed(result, out, edited, spelled)
+	case out.Scores.Logits:
+		report(result, out, logits, spelled, func(c kernels.Candidate) float32 { return c.Logprob })
+	default:
+		report(result, out, logits, spelled, func(c kernels.Candidate) float32 { return c.Logprob - top - logTotal })
 	}
 }
 
@@ -149,66 +156,80 @@ func (s *sampler) edit(logits []float32, p *kernels.Sampling) []float32 {
 // unit is the weight of the likeliest token.
 const unit = 1 << 32
 
-func (s *sampler) draw(logits []float32, p *kernels.Sampling) int32 {
+// survey finds the highest logit of each span, and returns the highest of all.
+func (s *sampler) survey(logits []float32) float32 {
 	spans := len(logits) / spanTokens
 	for i := range spans {
 		s.peaks[i] = s.isa.maximum(logits[i*spanTokens:][:spanTokens])
 	}
 	fill(s.peaks[spans:], minusInfinity)
-	top := s.isa.maximum(s.peaks)
-	if !finite(top) {
+	return s.isa.maximum(s.peaks)
+}
+
+func (s *sampler) draw(logits []float32, p *kernels.Sampling) int32 {
+	top, least := s.survey(logits), max(p.MinP, 1.0/unit)
+	switch {
+	case !finite(top):
 		return kernels.Invalid
-	}
-	if p.Temperature == 0 {
+	case p.Temperature == 0:
 		first := slices.Index(s.peaks, top) * spanTokens
 		return int32(first + slices.Index(logits[first:], top))
-	}
-
-	least := max(p.MinP, 1.0/unit)
-	if p.TopK > 0 {
-		// If k spans reach a logit, so do k tokens.
-		floor := float32(-math.MaxFloat32)
-		if p.TopK <= min(spans, 256) {
-			s.leaders = likeliest(s.leaders[:0], s.peaks, p.TopK)
-			floor = max(floor, s.leaders[p.TopK-1].Logprob)
-		}
-		s.kept = s.kept[:0]
-		for i, peak := range s.peaks {
-			if first := i * spanTokens; peak >= floor {
-				s.isa.expSum(s.weights[first:], logits[first:][:spanTokens], top, 1/p.Temperature)
-				s.enter(logits, first, first+spanTokens, floor, least)
-			}
-		}
-		if p.TopK < len(s.kept) {
-			s.keepFirst(uint64(p.TopK), false)
-		}
-		if p.TopP < 1 {
-			s.keepFirst(portion(p.TopP, s.total()), true)
-		}
+	case p.TopK > 0 || p.TopP < 1:
+		s.filter(logits, top, p, least)
 		return s.pick(p.Random)
 	}
-
 	s.isa.expSum(s.weights, logits, top, 1/p.Temperature)
-	if p.TopP >= 1 {
-		r := newRace(p.Random)
-		for id, weight := range s.weights {
-			if r.mayLead(id, weight) && weight >= least {
-				r.run(id, fixed(weight, 0))
-			}
+	r := newRace(p.Random)
+	for id, weight := range s.weights {
+		if r.mayLead(id, weight) && weight >= least {
+			r.run(id, fixed(weight, 0))
 		}
-		return r.leader
 	}
+	return r.leader
+}
+
+// filter keeps the tokens that weigh at least so much and pass TopK and TopP, of which one
+// must be on. The logits must have been surveyed.
+func (s *sampler) filter(logits []float32, top float32, p *kernels.Sampling, least float32) {
+	s.kept = s.kept[:0]
+	if p.TopK == 0 {
+		s.isa.expSum(s.weights, logits, top, 1/p.Temperature)
+		total := s.totalFrom(least)
+		// Tokens lighter than this hold too little, all together, to be needed.
+		need := portion(p.TopP, total)
+		slight := float32(total-min(need, total)) / unit / float32(len(logits)) / 2
+		s.enter(logits, 0, len(logits), minusInfinity, max(least, slight))
+		s.keepFirst(need, true)
+		return
+	}
+
+	// If k spans reach a logit, so do k tokens.
+	floor := float32(-math.MaxFloat32)
+	if p.TopK <= min(len(logits)/spanTokens, 256) {
+		s.leaders = likeliest(s.leaders[:0], s.peaks, p.TopK)
+		floor = max(floor, s.leaders[p.TopK-1].Logprob)
+	}
+	for i, peak := range s.peaks {
+		if first := i * spanTokens; peak >= floor {
+			s.isa.expSum(s.weights[first:], logits[first:][:spanTokens], top, 1/p.Temperature)
+			s.enter(logits, first, first+spanTokens, floor, least)
+		}
+	}
+	if p.TopK < len(s.kept) {
+		s.keepFirst(uint64(p.TopK), false)
+	}
+	if p.TopP < 1 {
+		s.keepFirst(portion(p.TopP, s.total()), true)
+	}
+}
+
+// totalFrom adds up the weights, of all tokens, that are at least so much.
+func (s *sampler) totalFrom(least float32) uint64 {
 	var total uint64
 	for _, weight := range s.weights {
 		total += fixed(weight, least)
 	}
-	// Tokens lighter than this hold too little, all together, to be needed.
-	need := portion(p.TopP, total)
-	slight := float32(total-min(need, total)) / unit / float32(len(logits)) / 2
-	s.kept = s.kept[:0]
-	s.enter(logits, 0, len(logits), minusInfinity, max(least, slight))
-	s.keepFirst(need, true)
-	return s.pick(p.Random)
+	return total
 }
 
 // fixed is a weight in fixed point, or 0 if it is below least.
