@@ -66,7 +66,7 @@ func TestAdaptersInOneBatchAnswerAsTheyDoAlone(t *testing.T) {
 }
 
 func TestAdaptersAgreeWithPEFT(t *testing.T) {
-	for _, name := range modeltest.AdapterNames() {
+	for _, name := range []string{"qwen3-all", "qwen3-qv"} { // package models has the other architectures
 		want := modeltest.ReadAdapter(t, name)
 		model := enginetest.Load(t, enginetest.Options{Model: want.Base, Config: engine.ModelConfig{MaxLoRAs: 1}})
 		request := engine.Request{PromptOnly: true, Echo: true, Logprobs: true}

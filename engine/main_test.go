@@ -11,7 +11,10 @@ import (
 	"github.com/stoic-llm/stoic/engine"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// patternClock times an adapter's patterns, and ends by itself a second after the last.
+var patternClock = goleak.IgnoreAnyFunction("github.com/dlclark/regexp2/v2.runClock")
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, patternClock) }
 
 // answer is the events of each choice.
 type answer [][]engine.Event

@@ -40,7 +40,10 @@ const (
 // dateClock is the one goroutine that fasthttp keeps for the whole process.
 var dateClock = goleak.IgnoreAnyFunction("github.com/valyala/fasthttp.updateServerDate.func1")
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m, dateClock) }
+// patternClock times an adapter's patterns, and ends by itself a second after the last.
+var patternClock = goleak.IgnoreAnyFunction("github.com/dlclark/regexp2/v2.runClock")
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, dateClock, patternClock) }
 
 // obj is a JSON object.
 type obj = map[string]any
