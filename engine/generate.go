@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/stoic-llm/stoic/engine/budget"
+	"github.com/stoic-llm/stoic/engine/bulk"
 	"github.com/stoic-llm/stoic/engine/internal/loop"
 	"github.com/stoic-llm/stoic/engine/internal/prompt"
 	"github.com/stoic-llm/stoic/engine/internal/reply"
@@ -88,6 +89,7 @@ func (b *batch) prepare(ctx context.Context, prompts []Prompt) error {
 	if m.adapter != nil {
 		options.Adapter = *m.adapter.Adapter
 	}
+	options.Bulk = bulk.From(ctx) != nil
 	// An overloaded model should not spend seconds on a prompt that it will refuse.
 	if err := m.loop.Refusal(); err != nil {
 		return err
@@ -126,6 +128,13 @@ func (b *batch) add(ctx context.Context, built *prompt.Prompt, options *loop.Opt
 	}
 	job := m.loop.NewJob(built, options, uint64(seed))
 	b.jobs = append(b.jobs, job)
+	for choice := range options.Choices {
+		if saved := bulk.From(ctx).SavedAt((len(b.jobs)-1)*options.Choices + choice); len(saved) > 0 {
+			if err := job.Redraw(ctx, choice, saved, m.vocabulary); err != nil {
+				return err
+			}
+		}
+	}
 	var scratch int64
 	if writing.Echo { // the reader tokenises the prompt again, to find each token's text
 		scratch = m.tokenizer.Scratch(len(writing.RawPrompt), m.info.MaxModelLen)

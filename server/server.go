@@ -34,6 +34,7 @@ import (
 	"github.com/stoic-llm/stoic/server/internal/generation"
 	"github.com/stoic-llm/stoic/server/internal/media"
 	"github.com/stoic-llm/stoic/server/internal/metrics"
+	"github.com/stoic-llm/stoic/server/internal/seam"
 	"github.com/stoic-llm/stoic/server/internal/tracing"
 	"github.com/stoic-llm/stoic/server/internal/transport"
 )
@@ -65,6 +66,13 @@ type Server struct {
 	metrics   *metrics.Registry
 	transport *transport.Server
 	log       *slog.Logger
+}
+
+func init() {
+	seam.Parts = func(server any) (*catalog.Catalog, *transport.Server) {
+		s := server.(*Server)
+		return s.models, s.transport
+	}
 }
 
 // New returns a server that is ready for [Server.Serve].

@@ -10,7 +10,7 @@ import (
 type batch struct {
 	step     kernels.Step
 	outputs  []outputRow    // one for each of step.Outputs, and so for each result
-	edits    []kernels.Edit // the memory behind the edits of draft rows
+	edits    []kernels.Edit // the memory behind the edits of draft rows, and of saved replies
 	saves    []kernels.Save // likewise, behind the sequences' saves
 	exported [][]float32    // likewise, behind the exported rows
 }
@@ -20,6 +20,7 @@ type outputRow struct {
 	seq    *sequence
 	prompt bool    // it scores a token of the prompt, and samples none
 	draft  []int32 // the guesses that it follows
+	place  int     // in the reply, if that is a saved one
 
 	// accept sets these.
 	discarded bool // one of those guesses was wrong, or the sequence ended before it
@@ -51,9 +52,12 @@ func (b *batch) addOutputs(entry *scheduler.Entry, hooks seam.Hooks) {
 	o := seq.job.Options
 	for i := entry.FirstOutput; i < entry.Offset+entry.Count; i++ {
 		out := kernels.Output{Row: len(b.step.Tokens) + i - entry.Offset, Logprobs: o.Logprobs, Top: o.TopLogprobs}
-		row := outputRow{seq: seq, prompt: i+1 < len(seq.Tokens)}
+		row := outputRow{seq: seq, prompt: i+1 < len(seq.job.Prompt.Tokens)}
 		if row.prompt {
 			out.Token = seq.Tokens[i+1]
+		} else if seq.saved != nil {
+			row.place = i + 1 - len(seq.job.Prompt.Tokens)
+			out.Token, out.Sampling = hooks.Token(row.place), seq.redrawing(row.place, &b.edits)
 		} else {
 			row.draft = entry.Draft[:i+1-len(seq.Tokens)]
 			out.Token, out.Sampling = hooks.Token(seq.generated()+len(row.draft)), seq.sampling(row.draft, &b.edits)

@@ -41,7 +41,14 @@ func (l *Loop) accept(results []kernels.Result) {
 			row.discarded = before.discarded || before.finish != "" || results[i-1].Token != row.draft[place]
 			l.status.countGuess(place, !row.discarded)
 		}
+		if row.seq.saved != nil && i > 0 && rows[i-1].seq == row.seq {
+			row.discarded = rows[i-1].discarded || rows[i-1].finish != ""
+		}
 		if row.prompt || row.discarded || results[i].Token == kernels.Invalid {
+			continue
+		}
+		if row.seq.saved != nil {
+			row.finish = row.seq.check(row.place, results[i].Token)
 			continue
 		}
 		if row.seq.job.Prompt.MaxTokens > 0 {

@@ -157,7 +157,7 @@ func (d *Drafting) open(entry *scheduler.Entry, maxTokens int) {
 	// A reply's last token is not worth guessing, since no row follows it.
 	left := seq.job.Prompt.MaxTokens - seq.generated()
 	room := min(maxTokens, left-1)
-	if room > 0 && entry.Offset+entry.Count == len(seq.Tokens) {
+	if room > 0 && seq.saved == nil && entry.Offset+entry.Count == len(seq.Tokens) {
 		d.Drafts = append(d.Drafts, Draft{Sequence: seq.id, Tokens: seq.Tokens, Salt: seq.Salt, Left: left, Room: room, step: d, entry: entry, chance: 1})
 	}
 }

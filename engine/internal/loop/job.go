@@ -21,6 +21,8 @@ type Options struct {
 	StopTokens map[int32]bool
 	CacheSalt  string
 	Adapter    Adapter // zero for none
+	// Bulk requests have one share of the scheduler between them.
+	Bulk bool
 
 	Sampling kernels.Sampling // without Random and Edits; it has a Mask only if there is no grammar
 	Bias     []kernels.Edit   // in order of token

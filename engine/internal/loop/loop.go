@@ -21,6 +21,7 @@
 //	job.go       the request's reader takes them
 //
 // changes.go has what else is done between steps: adapters, and the prefix cache.
+// redraw.go has a sequence check a saved reply, in the steps of a prompt.
 package loop
 
 import (
@@ -126,7 +127,7 @@ func (l *Loop) receive() bool {
 	for _, seq := range mail.arrivals {
 		l.lastID++
 		seq.id, l.live[seq] = l.lastID, struct{}{}
-		if !l.config.Hooks.OneQueue() {
+		if !seq.job.Options.Bulk && !l.config.Hooks.OneQueue() {
 			seq.Request = seq.job.Options
 		}
 		l.scheduler.Add(&seq.Sequence)

@@ -13,12 +13,17 @@ import (
 // are the same as if the draft had been generated. Edits that differ from the
 // sequence's own are kept in store.
 func (s *sequence) sampling(draft []int32, store *[]kernels.Edit) kernels.Sampling {
+	edits := s.edits.after(s.job.Options, s.generated(), draft, store)
+	return s.samplingAt(s.generated()+len(draft), edits, s.cursor.mask(len(draft)))
+}
+
+// samplingAt returns the parameters for a place in the reply, given the edits and the grammar's mask there.
+func (s *sequence) samplingAt(place int, edits []kernels.Edit, mask []uint32) kernels.Sampling {
 	o := s.job.Options
 	sampling := o.Sampling
-	sampling.Random = random(s.job.Seed, s.choice, len(s.Tokens)+len(draft))
-	sampling.Edits = s.edits.after(o, s.generated(), draft, store)
-	sampling.SharedEdits = o.biases(s.generated() + len(draft))
-	if mask := s.cursor.mask(len(draft)); mask != nil {
+	sampling.Random = random(s.job.Seed, s.choice, len(s.job.Prompt.Tokens)+place)
+	sampling.Edits, sampling.SharedEdits = edits, o.biases(place)
+	if mask != nil {
 		sampling.Mask = mask
 	}
 	return sampling

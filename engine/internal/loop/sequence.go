@@ -19,6 +19,7 @@ type sequence struct {
 	ended   bool
 	edits   logitEdits
 	cursor  cursor
+	saved   *savedReply // nil if the reply is generated
 }
 
 func newSequence(j *Job, choice int) *sequence {
@@ -44,20 +45,29 @@ func (s *sequence) generated() int { return len(s.Tokens) - len(s.job.Prompt.Tok
 func (s *sequence) start() {
 	s.started = true
 	s.edits.start(s.job.Options, s.job.Prompt.Tokens)
-	s.cursor.start(s.job.Prompt.Constraint)
+	if s.saved == nil {
+		s.cursor.start(s.job.Prompt.Constraint)
+	}
 }
 
 // extend appends a generated token, and returns why it is the last, if it is.
 func (s *sequence) extend(token int32) Finish {
-	o, maxTokens := s.job.Options, s.job.Prompt.MaxTokens
 	s.Tokens = append(s.Tokens, token)
-	switch {
-	case maxTokens > 0 && o.StopTokens[token] && s.generated() > o.MinTokens:
+	finish := s.job.finishWith(token, s.generated())
+	if finish == "" {
+		s.edits.extend(s.job.Options, token, s.generated())
+	}
+	return finish
+}
+
+// finishWith returns why a token, with which a reply has so many, is its last, if it is.
+func (j *Job) finishWith(token int32, generated int) Finish {
+	switch o, maxTokens := j.Options, j.Prompt.MaxTokens; {
+	case maxTokens > 0 && o.StopTokens[token] && generated > o.MinTokens:
 		return FinishStop
-	case s.generated() >= maxTokens:
+	case generated >= maxTokens:
 		return FinishLength
 	}
-	s.edits.extend(o, token, s.generated())
 	return ""
 }
 
@@ -81,7 +91,7 @@ func (l *Loop) end(seq *sequence) {
 	l.unpause(seq)
 	l.leaveQueue(seq)
 	l.scheduler.Remove(&seq.Sequence)
-	seq.Tokens, seq.edits, seq.cursor = nil, logitEdits{}, cursor{} // the job keeps the sequence until its reader has done
+	seq.Tokens, seq.edits, seq.cursor, seq.saved = nil, logitEdits{}, cursor{}, nil // the job keeps the sequence until its reader has done
 	delete(l.live, seq)
 	if drafter := l.config.Speculation.Drafter; drafter != nil {
 		drafter.Forget(seq.id)

@@ -74,16 +74,21 @@ func (c *Catalog) All() []*Model {
 	return slices.Concat(c.bases, c.adapters)
 }
 
-// Pick returns the model that a request asks for, and notes it in the request's line
-// in the log. The name may be empty if there is only one model, apart from adapters.
-func (c *Catalog) Pick(x *transport.Exchange, name string) (*Model, error) {
+// Choose returns the model that a request asks for. The name may be empty if there is
+// only one model, apart from adapters.
+func (c *Catalog) Choose(name string) (*Model, error) {
 	if name == "" {
 		if len(c.bases) > 1 {
 			return nil, transport.BadRequest("model", "model is required; this server has %s", c.names())
 		}
 		name = c.bases[0].Name()
 	}
-	m, err := c.Find(name)
+	return c.Find(name)
+}
+
+// Pick is Choose, and notes the model in the request's line in the log.
+func (c *Catalog) Pick(x *transport.Exchange, name string) (*Model, error) {
+	m, err := c.Choose(name)
 	if err == nil {
 		x.Note(slog.String("model", m.Name()))
 	}

@@ -23,6 +23,7 @@ type Generation struct {
 	model    *catalog.Model
 	ctx      context.Context
 	span     *tracing.Span
+	offline  *Offline // nil for a client's request
 
 	streams    []*engine.Stream
 	updates    chan update
@@ -45,6 +46,7 @@ type update struct {
 
 func newGeneration(x *transport.Exchange, model *catalog.Model) *Generation {
 	g := &Generation{exchange: x, model: model, ctx: x.Watch(), updates: make(chan update, 64), closed: make(chan struct{})}
+	g.offline = offlineOf(g.ctx)
 	x.Defer(g.close)
 	return g
 }
@@ -179,7 +181,7 @@ func (g *Generation) apply(u update, add func(engine.Event) (bytes int)) error {
 		g.usage.CompletionTokens += u.usage.CompletionTokens
 		g.usage.ReasoningTokens += u.usage.ReasoningTokens
 	default:
-		g.unpaid += add(u.event)
+		g.unpaid += add(u.event) + g.offline.record(u.event)
 	}
 	if g.unpaid < chargeStep {
 		return nil

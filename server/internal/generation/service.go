@@ -67,6 +67,7 @@ func (s *Service) Start(x *transport.Exchange, req Request) (*Generation, error)
 		return nil, rename(ClientError(err), req.Renamed)
 	}
 	defer release()
+	g.offline.complete(req.Prompts[0], prompts)
 	if err := g.submit(req, prompts); err != nil {
 		return nil, rename(ClientError(err), req.Renamed)
 	}

@@ -12,6 +12,9 @@ import (
 // ReadBody returns the request's body, inflated. The body is charged to
 // the request's account until ReleaseBody is called or the exchange ends.
 func (x *Exchange) ReadBody() ([]byte, error) {
+	if x.direct() {
+		return x.takeGiven()
+	}
 	data, err := x.receive()
 	if err != nil {
 		return nil, err

@@ -36,8 +36,9 @@ type Exchange struct {
 	Key int
 
 	server *Server
-	conn   *conn
-	route  Route // zero if none matched
+	conn   *conn  // nil if the request came from inside the process
+	given  []byte // the body of such a request
+	route  Route  // zero if none matched
 	log    *slog.Logger
 	// charged is the part of Account that is for the body.
 	charged int
@@ -154,7 +155,7 @@ func (x *Exchange) end() {
 	}
 	x.Account.Close()
 	level, status := slog.LevelInfo, x.HTTP.Response.StatusCode()
-	if x.route.Public {
+	if x.route.Public || x.direct() {
 		level = slog.LevelDebug
 	}
 	if e := x.Failure(); e != nil {

@@ -18,7 +18,7 @@ func (x *Exchange) SendJSONPieces(pieces iter.Seq[[]byte]) {
 	var buffer []byte
 	more := true
 	fill := func() error {
-		for buffer = buffer[:0]; more && len(buffer) < bufferBytes; {
+		for buffer = buffer[:0]; more && (len(buffer) < bufferBytes || x.direct()); {
 			var piece []byte
 			piece, more = next()
 			buffer = append(buffer, piece...)
