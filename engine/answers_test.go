@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -46,6 +47,17 @@ type hashedEvent struct {
 	Finish          engine.FinishReason
 }
 
+// floored replaces minus infinity, which JSON lacks.
+func floored(token *engine.Token) *engine.Token {
+	if token != nil {
+		token.Logprob = max(token.Logprob, -math.MaxFloat64)
+		for i := range token.Top {
+			floored(&token.Top[i])
+		}
+	}
+	return token
+}
+
 func answerOf(t *testing.T, model *engine.Model, requests []engine.Request) knownAnswer {
 	hash, first := sha256.New(), ""
 	for i, request := range requests {
@@ -55,7 +67,7 @@ func answerOf(t *testing.T, model *engine.Model, requests []engine.Request) know
 		hashed := make([][]hashedEvent, len(events))
 		for choice := range events {
 			for _, e := range events[choice] {
-				hashed[choice] = append(hashed[choice], hashedEvent{e.Choice, e.Text, e.Reasoning, e.ToolCalls, e.Token, e.Echo, e.Finish})
+				hashed[choice] = append(hashed[choice], hashedEvent{e.Choice, e.Text, e.Reasoning, e.ToolCalls, floored(e.Token), e.Echo, e.Finish})
 			}
 		}
 		require.NoError(t, json.NewEncoder(hash).Encode([]any{stream.Prompt(), hashed}))
@@ -140,6 +152,15 @@ func answerCases(t *testing.T) map[string]answerCase {
 		settings = append(settings, r)
 	}
 	cases["sampling, schemas and tools"] = answerCase{enginetest.Options{Format: "hermes"}, settings}
+
+	var scoring []engine.Request
+	for _, mode := range logprobsModes[1:] {
+		for _, r := range settings[:5] {
+			r.LogprobsMode, r.MaxTokens, r.MinTokens, r.Echo, r.LogprobStart, r.Truncate = mode, 4, 0, true, new(9), 20
+			scoring = append(scoring, r)
+		}
+	}
+	cases["modes of logprobs, and truncation"] = answerCase{enginetest.Options{}, scoring}
 
 	tide := []engine.Tool{{Name: "tide", Parameters: json.RawMessage(`{"properties":{"m":{"multipleOf":5},"p":{"contains":{}}},"required":["m"]}`)}}
 	history := append(slices.Clip(chat.Messages),

@@ -45,6 +45,8 @@ type ModelConfig struct {
 	// OverrideGenerationConfig is a JSON object that replaces single defaults, by their
 	// names in generation_config.json: {"temperature": 0.5, "max_new_tokens": 256}.
 	OverrideGenerationConfig string
+	// LogprobsMode is the default for [Request.LogprobsMode]. Its own is "raw_logprobs".
+	LogprobsMode string
 	// Progress, unless it is nil, follows the loading of the weights. If it is also a
 	// [DownloadProgress], it follows downloads too.
 	Progress LoadProgress
@@ -142,6 +144,9 @@ func (c *ModelConfig) check() error {
 	const maxLoRAs = 1 << 16
 	if c.MaxLoRAs < 0 || c.MaxLoRAs > maxLoRAs || c.MaxLoRARank < 0 || c.MaxLoRARank > kernels.MaxRank {
 		return fmt.Errorf("max-loras is %d and max-lora-rank %d; they must be from 0 to %d and %d", c.MaxLoRAs, c.MaxLoRARank, maxLoRAs, kernels.MaxRank)
+	}
+	if _, known := logprobsModes[c.LogprobsMode]; !known {
+		return fmt.Errorf("logprobs-mode is %.40q; it must be %s", c.LogprobsMode, logprobsModeNames)
 	}
 	if c.Speculative != "" && c.Speculative != "ngram" {
 		return fmt.Errorf("speculative is %q; the only method is ngram, unless a draft model is named", c.Speculative)

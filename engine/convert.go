@@ -17,6 +17,7 @@ import (
 func (r *Request) forPrompt(account *budget.Account, stopTokens map[int32]bool) *prompt.Request {
 	return &prompt.Request{
 		Account: account, Messages: convertAll(r.Messages, Message.forPrompt),
+		Truncate: r.Truncate, TruncationSide: r.TruncationSide, LogprobStart: r.LogprobStart,
 		BarePrompt: r.BarePrompt, Ending: prompt.Ending(r.Ending), TemplateArgs: r.TemplateArgs,
 		Tools:      convertAll(r.Tools, func(tool Tool) prompt.Tool { return prompt.Tool(tool) }),
 		ToolChoice: prompt.ToolChoice(r.ToolChoice), ToolName: r.ToolName, SingleToolCall: r.SingleToolCall, Schema: r.Schema,
@@ -44,7 +45,7 @@ func (m Message) forPrompt() prompt.Message {
 func (r *Request) forReply(rawPrompt string, stops *reply.Stops) reply.Options {
 	return reply.Options{
 		Stops: stops, KeepStop: r.KeepStop, KeepSpecialTokens: r.KeepSpecialTokens, Echo: r.Echo,
-		RawPrompt: rawPrompt, NewMessage: len(r.Messages) > 0 && r.Ending != ContinueTurn,
+		RawPrompt: rawPrompt, NewMessage: len(r.Messages) > 0 && r.Ending != ContinueTurn, PromptLogprobs: or(r.PromptLogprobs, 0),
 	}
 }
 
@@ -54,12 +55,17 @@ func (m *instance) publicEvent(e *reply.Event) Event {
 		ToolCalls: convertAll(e.ToolCalls, func(delta reply.ToolCallDelta) ToolCallDelta { return ToolCallDelta(delta) }),
 	}
 	if e.HasToken {
-		event.Token = new(m.publicToken(e.Token.Candidate, e.Scored))
-		if len(e.Token.Top) > 0 {
-			event.Token.Top = convertAll(e.Token.Top, func(c kernels.Candidate) Token { return m.publicToken(c, e.Scored) })
-		}
+		event.Token = new(m.publicResult(e.Token, e.Scored))
 	}
 	return event
+}
+
+func (m *instance) publicResult(result kernels.Result, scored bool) Token {
+	token := m.publicToken(result.Candidate, scored)
+	if len(result.Top) > 0 {
+		token.Top = convertAll(result.Top, func(c kernels.Candidate) Token { return m.publicToken(c, scored) })
+	}
+	return token
 }
 
 func (m *instance) publicToken(c kernels.Candidate, scored bool) Token {

@@ -32,9 +32,10 @@ type Token struct {
 	// is shared, and must not be changed.
 	Bytes []byte
 	// Scored says that Logprob and Top are filled in. They are when the request
-	// asked for them, except on a prompt's first token.
+	// asked for them, except on a prompt's first token and those up to LogprobStart.
 	Scored bool
-	// Logprob is the model's own, before penalties, bias and temperature.
+	// Logprob is the model's own, before penalties, bias and temperature, unless
+	// [Request.LogprobsMode] says otherwise.
 	Logprob float64
 	// Top lists the likeliest tokens at this place, likeliest first.
 	Top []Token

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/stoic-llm/stoic/engine/internal/toolcall"
+	"github.com/stoic-llm/stoic/kernels"
 	"github.com/stoic-llm/stoic/models"
 )
 
@@ -23,6 +24,9 @@ func digestOf(model *models.Model, config ModelConfig) [32]byte {
 	digest := model.Digest()
 	if tag := toolcall.ThoughtNamed(config.ReasoningParser).Opener; tag != "" {
 		digest = sha256.Sum256(append(digest[:], tag...))
+	}
+	if logprobsModes[config.LogprobsMode] != (kernels.Scores{}) {
+		digest = sha256.Sum256(append(digest[:], config.LogprobsMode...))
 	}
 	return digest
 }

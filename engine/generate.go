@@ -96,7 +96,7 @@ func (b *batch) prepare(ctx context.Context, prompts []Prompt) error {
 	}
 	shared := r.forPrompt(b.account, options.StopTokens)
 	shared.MaxTokens = m.limitTokens(r.MaxTokens)
-	shared.MinTokens = options.MinTokens
+	shared.MinTokens, shared.Rescores = options.MinTokens, options.ScorePrompt && options.PromptOutput.Scores.Processed
 	builder := m.prompts.NewBatch(shared)
 	for i, p := range prompts {
 		built, err := builder.Build(ctx, prompt.Input{Text: p.Text, Tokens: p.Tokens})
@@ -117,7 +117,10 @@ func (b *batch) prepare(ctx context.Context, prompts []Prompt) error {
 // without a reader.
 func (b *batch) add(ctx context.Context, built *prompt.Prompt, options *loop.Options, writing reply.Options, seed int64) error {
 	m, users, freePictures := b.model, b.users, built.Release
-	if err := b.account.Take(ctx, jobBytes(b.request, options.Choices, len(built.Tokens), len(writing.RawPrompt))); err != nil {
+	if built.Cut != nil { // what is echoed is then the text of the tokens that are left
+		writing.RawPrompt = ""
+	}
+	if err := b.account.Take(ctx, jobBytes(b.request, options, built, len(writing.RawPrompt))); err != nil {
 		freePictures()
 		return err
 	}
@@ -146,14 +149,15 @@ func (b *batch) add(ctx context.Context, built *prompt.Prompt, options *loop.Opt
 }
 
 // jobBytes estimates what a prompt holds until its stream is dropped.
-func jobBytes(r *Request, choices, tokens, textBytes int) int64 {
+func jobBytes(r *Request, o *loop.Options, p *prompt.Prompt, textBytes int) int64 {
+	choices, tokens := o.Choices, len(p.Tokens)
 	const perJob, perChoice, perEchoedToken = 10 << 10, 1 << 10, 24 // a job's includes a goroutine to read it
 	bytes := perJob + int64(choices)*(perChoice+2*int64(len(r.Stop))) + 4*int64(tokens)
 	if r.Echo {
 		bytes += int64(textBytes) + perEchoedToken*int64(tokens)
 	}
-	if r.Echo && r.Logprobs {
-		bytes += int64(tokens) * loop.OutputBytes(r.TopLogprobs)
+	if o.ScorePrompt {
+		bytes += int64(tokens-p.LogprobStart) * loop.OutputBytes(o.PromptOutput.Top)
 	}
 	return bytes
 }

@@ -29,6 +29,7 @@ type instance struct {
 	info      Info
 	digest    [32]byte // behind the fingerprint
 	defaults  models.Generation
+	scores    kernels.Scores // the default for requests
 	tokenizer *tokenizer.Tokenizer
 	// vocabulary is the number of the model's ids, and spelled the number of those
 	// that the tokenizer has too. No other is ever generated.
@@ -49,7 +50,7 @@ func (e *Engine) start(ctx context.Context, claim memory.Claim, config ModelConf
 	opened := claim.Model
 	m := &instance{
 		engine: e, opened: opened, defaults: opened.Generation, vocabulary: opened.Layout.Vocabulary,
-		attachments: map[*adapter]*attachment{}, freed: make(chan struct{}),
+		attachments: map[*adapter]*attachment{}, freed: make(chan struct{}), scores: logprobsModes[config.LogprobsMode],
 	}
 	var template *chat.Template
 	var network *loop.Network

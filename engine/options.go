@@ -79,7 +79,7 @@ func (m *instance) checkOptions(r *Request) (*loop.Options, error) {
 	const unbounded = math.MaxFloat64
 	o := &loop.Options{
 		Choices: cmp.Or(r.N, 1), MinTokens: r.MinTokens, CacheSalt: r.CacheSalt, StopTokens: map[int32]bool{},
-		Logprobs: r.Logprobs, TopLogprobs: r.TopLogprobs, ScorePrompt: r.Logprobs && r.Echo,
+		Logprobs: r.Logprobs, TopLogprobs: r.TopLogprobs,
 	}
 	within("n", float64(o.Choices), 1, maxChoices)
 	within("max_tokens", float64(r.MaxTokens), 0, unbounded)
@@ -109,11 +109,11 @@ func (m *instance) checkOptions(r *Request) (*loop.Options, error) {
 		return nil, prompt.Invalid("repetition_penalty", "repetition_penalty is %v; it must be above 0", repetition)
 	case r.TopLogprobs > 0 && !r.Logprobs:
 		return nil, prompt.Invalid("top_logprobs", "top_logprobs needs logprobs to be true")
-	case r.MinTokens > r.MaxTokens && r.MaxTokens > 0, r.MinTokens > 0 && r.PromptOnly:
+	case r.MinTokens > r.MaxTokens && r.MaxTokens > 0, r.MinTokens > 0 && r.PromptOnly && r.LogprobStart == nil:
 		return nil, prompt.Invalid("min_tokens", "min_tokens is %d, which is more than max_tokens", r.MinTokens)
 	}
 	o.MinTokens = min(o.MinTokens, m.limitTokens(o.MinTokens))
-	return o, cmp.Or(prompt.CheckIDs("logit_bias", biased, m.vocabulary), m.checkStops(o, r), m.allowTokens(o, r.AllowedTokens))
+	return o, cmp.Or(prompt.CheckIDs("logit_bias", biased, m.vocabulary), m.checkStops(o, r), m.allowTokens(o, r.AllowedTokens), m.checkScoring(o, r))
 }
 
 // allowTokens makes the mask of a request's AllowedTokens. It needs the stop tokens.

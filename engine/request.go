@@ -17,6 +17,13 @@ type Request struct {
 	// BarePrompt keeps the tokenizer from adding its own special tokens, such
 	// as BOS, to Prompt.
 	BarePrompt bool
+	// Truncate cuts a longer prompt to so many tokens, or with -1 to the most that leave
+	// the reply a token, or its MinTokens. By default, a prompt that is too long is refused
+	// with [ErrContextLength]. The tokenizer's own special tokens stay, and a cut that would
+	// take any of a picture is refused.
+	Truncate int
+	// TruncationSide is "left", the default, to drop the prompt's start, or "right".
+	TruncationSide string
 	// Ending says how the rendering of Messages ends.
 	Ending Ending
 	// TemplateArgs are further variables for the chat template, such as
@@ -94,6 +101,24 @@ type Request struct {
 	TopLogprobs int
 	// Echo starts each choice with the events of the prompt's tokens.
 	Echo bool
+	// PromptLogprobs scores the prompt for [Stream.PromptLogprob], with so many
+	// alternatives for each token, from 0 to 20.
+	PromptLogprobs *int
+	// LogprobStart is the index of the prompt's last token that needs no score, or -1 for
+	// all of them. The prefix cache can supply what lies before it. It needs PromptLogprobs,
+	// or Echo and Logprobs.
+	LogprobStart *int
+	// LogprobsMode says what every Logprob holds. The default is the model's.
+	//
+	//   - "raw_logprobs": the model's own.
+	//   - "processed_logprobs": those that tokens are drawn with, after bias, penalties,
+	//     constraints, temperature and filters. A token that those rule out has minus
+	//     infinity. Temperature 0 counts as 1, without TopK, TopP and MinP.
+	//   - "raw_logits" and "processed_logits": the same, before they are normalised.
+	//
+	// A prompt's scores are processed only if LogprobStart is set. The tokens after that
+	// one then score as they would have as the reply to those up to it.
+	LogprobsMode string
 
 	// CacheSalt confines prefix-cache hits to requests with the same salt.
 	CacheSalt string

@@ -24,6 +24,8 @@ type EmbedRequest struct {
 	// Truncate cuts longer inputs to so many tokens, or with -1 to [Info.MaxModelLen].
 	// By default, an input that is too long is refused with [ErrContextLength].
 	Truncate int
+	// TruncationSide is "right", the default, to drop an input's end, or "left".
+	TruncationSide string
 	// CacheSalt confines hits in the prefix cache to requests with the same one.
 	CacheSalt string
 }
@@ -72,7 +74,7 @@ func (m *instance) embed(ctx context.Context, r EmbedRequest) ([]Embedding, erro
 	}
 	var embeddings []Embedding
 	err := m.pool(ctx, poolRequest{
-		param: "input", count: len(r.Texts) + len(r.Tokens), truncate: r.Truncate, cacheSalt: r.CacheSalt,
+		param: "input", count: len(r.Texts) + len(r.Tokens), truncate: r.Truncate, side: r.TruncationSide, cacheSalt: r.CacheSalt,
 		prepare: func(b *retrieval.Batch) (textMaker, error) {
 			return func(param string, i int) (retrieval.Text, error) {
 				if len(r.Tokens) > 0 {
@@ -123,7 +125,7 @@ func (m *instance) rerank(ctx context.Context, r RerankRequest) ([]Relevance, er
 type poolRequest struct {
 	param           string // names the list of inputs
 	count, truncate int
-	cacheSalt       string
+	side, cacheSalt string
 	prepare         func(*retrieval.Batch) (textMaker, error)
 	take            func(pooled []float32, usage Usage) // is given each input's, in order
 }
@@ -182,7 +184,7 @@ func (m *instance) preparePooling(ctx context.Context, r poolRequest, options *l
 	// Each document repeats its query, so a small request could ask for gigabytes of tokens.
 	const maxTokens = 1 << 24
 	tokens := 0
-	batch, err := m.retrieval.NewBatch(options.Account, r.truncate)
+	batch, err := m.retrieval.NewBatch(options.Account, r.truncate, r.side)
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,7 @@ import (
 // are taken only where requests are likely to return:
 //
 //	near a prompt's end   the next turn repeats the prompt, perhaps but for its last few tokens
-//	at a branch           another prompt was seen to share the pages up to there
+//	at a branch           another prompt was seen to share the pages up to there, or scoring starts there
 //	at the latest page    the next turn may repeat the reply, and a preempted sequence resumes there
 //
 // The first two are a sequence's marks. The last moves along with it, and is published when it stops.
@@ -93,6 +93,10 @@ func (s *Scheduler) resume(seq *Sequence) {
 	}
 	if branch := min(len(s.cachedPages(seq)), promptEnd); branch >= len(seq.pages)+leastGain {
 		s.markBranch(seq, branch)
+	}
+	// A prompt that is scored from some token on is likely to return with another ending.
+	if scored := seq.Wanted / s.config.PageSize; scored < promptEnd && scored >= len(seq.pages)+leastGain {
+		s.markBranch(seq, scored)
 	}
 }
 

@@ -40,7 +40,7 @@ func TestNullAndHarmlessValuesChangeNothing(t *testing.T) {
 		tools tool_choice parallel_tool_calls response_format guided_json structured_outputs include_reasoning
 		functions function_call web_search_options structural_tag guided_regex guided_choice guided_grammar
 		guided_whitespace_pattern modalities audio chat_template mm_processor_kwargs media_io_kwargs return_prompt_text
-		kv_transfer_params ec_transfer_params vllm_xargs truncate_prompt_tokens prompt_logprobs allowed_token_ids
+		kv_transfer_params ec_transfer_params vllm_xargs truncate_prompt_tokens prompt_logprobs allowed_token_ids logprob_start_len truncation_side logprobs_mode
 		bad_words logprob_token_ids logits_processors use_beam_search suffix prompt_embeds documents
 		thinking_token_budget repetition_detection watermarking moderation verbosity`) {
 		nulls[name] = nil
@@ -172,7 +172,6 @@ func TestWhatWouldChangeTheAnswerIsNeverIgnored(t *testing.T) {
 		chat functions          {"functions": [{"name": "f"}]}
 		chat function_call      {"function_call": {"name": "f"}}
 		both grammar            {"grammar": "root ::= [0-9]"}
-		both logprobs_mode      {"logprobs_mode": "processed_logprobs"}
 		both lora_path          {"lora_path": "adapter"}
 		both typical_p          {"typical_p": 0.9}
 		both options            {"options": {"num_predict": 1}}
@@ -191,8 +190,6 @@ func TestWhatWouldChangeTheAnswerIsNeverIgnored(t *testing.T) {
 		both best_of            {"best_of": 3, "n": 2}
 		both use_beam_search    {"use_beam_search": true}
 		both structured_outputs.grammar {"structured_outputs": {"grammar": "root ::= [0-9]"}}
-		both truncate_prompt_tokens {"truncate_prompt_tokens": 1}
-		both prompt_logprobs    {"prompt_logprobs": 0}
 		both bad_words          {"bad_words": ["a"]}`,
 		func(path, param string, fields obj) {
 			e := refused(t, f.post(path, with(hello[path], fields)), http.StatusBadRequest)

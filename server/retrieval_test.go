@@ -62,6 +62,9 @@ func TestEmbeddingsHaveTheSameBitsInEveryFormOfInputAndOutput(t *testing.T) {
 	assert.Equal(t, vectors, f.vectors(obj{"input": want.Tokens}))
 	assert.Equal(t, vectors[:1], f.vectors(obj{"input": "[CLS]" + want.Texts[0] + "[SEP]", "add_special_tokens": false}))
 	assert.Equal(t, f.vectors(obj{"input": want.Tokens[0][:5]}), f.vectors(obj{"input": want.Tokens[0], "truncate_prompt_tokens": 5}))
+	ids, left := want.Tokens[0], obj{"truncate_prompt_tokens": 5, "truncation_side": "left"}
+	assert.Equal(t, f.vectors(obj{"input": ids[len(ids)-5:]}), f.vectors(with(left, obj{"input": ids})))
+	assert.Equal(t, f.vectors(obj{"input": slices.Concat(ids[:1], ids[len(ids)-4:])}), f.vectors(with(left, obj{"input": want.Texts[0]})), "[CLS] stays")
 	assert.InDeltaSlice(t, want.Short[0], f.vectors(obj{"input": want.Texts[0], "dimensions": 8})[0], 0.02)
 	assert.InDeltaSlice(t, want.Raw[0], f.vectors(obj{"input": want.Texts[0], "use_activation": false})[0], 0.05)
 	// This reply is too long for one write.
@@ -139,7 +142,8 @@ func TestRetrievalRefusalsNameTheirField(t *testing.T) {
 		{embeddingsPath, obj{"dimensions": 41}, "dimensions", "from 1 to 40"},
 		{embeddingsPath, obj{"truncate_prompt_tokens": 291}, "truncate_prompt_tokens", "from 1 to 290"},
 		{embeddingsPath, obj{"truncate_prompt_tokens": 2}, "truncate_prompt_tokens", "leaves no room"},
-		{embeddingsPath, obj{"truncation_side": "left"}, "truncation_side", "not supported"},
+		{embeddingsPath, obj{"truncation_side": "top"}, "truncation_side", "left or right"},
+		{rerankPath, obj{"truncation_side": "left"}, "truncation_side", "not supported"},
 		{embeddingsPath, obj{"encoding_format": "bytes"}, "encoding_format", "float or base64"},
 		{embeddingsPath, obj{"embed_dtype": "float16"}, "embed_dtype", "float32"},
 		{embeddingsPath, obj{"cache_salt": strings.Repeat("s", 4097)}, "cache_salt", "at most 4096"},

@@ -74,6 +74,12 @@ func costlyLoads(b *testing.B) []costlyLoad {
 		{"echo", "qwen3", completions, 3, 200, same(func() obj {
 			return obj{"prompt": slices.Repeat([]int{100, 200, 300}, 500), "echo": true, "logprobs": 20, "n": 120, "max_tokens": 1}
 		})},
+		{"prompt-logprobs", "qwen3", completions, 3, 200, same(func() obj {
+			return obj{"prompt": slices.Repeat([]int{100, 200, 300}, 500), "prompt_logprobs": 20, "n": 120, "max_tokens": 1}
+		})},
+		{"truncated-prompt", "qwen3", completions, 1, 200, same(func() obj {
+			return obj{"prompt": strings.Repeat("a", 16_000_000), "truncate_prompt_tokens": 100}
+		})},
 		{"long-prompts", "qwen3", completions, 200, 400, letters(500_000)},
 		{"longest-prompt", "qwen3", completions, 1, 400, letters(16_000_000)},
 		{"tokenize", "qwen3", "/tokenize", 1, 200, letters(16_000_000)},

@@ -170,11 +170,12 @@ func TestAnEqualsSignInAURLsQueryNamesNothing(t *testing.T) {
 func TestIdleFlagsAreAccepted(t *testing.T) {
 	p := parseServe(t, `--swap-space 4 --disable-log-stats --disable_log_requests --enable-auto-tool-choice
 		--tool-call-parser hermes -tp 1 -pp=1 --trust-remote-code --enforce-eager --enable-chunked-prefill
-		--enable-log-requests --no-enable-log-requests --reasoning-parser qwen3 --enable-reasoning
+		--enable-log-requests --no-enable-log-requests --logprobs-mode processed_logprobs --reasoning-parser qwen3 --enable-reasoning
 		--guided-decoding-backend xgrammar m`)
 	assert.Equal(t, []string{"m"}, p.sources)
 	assert.Len(t, p.idle, 11)
 	assert.Equal(t, "qwen3", p.model.ReasoningParser)
+	assert.Equal(t, "processed_logprobs", p.model.LogprobsMode)
 }
 
 func TestDefaultTemplateArgsAreAJSONObject(t *testing.T) {

@@ -43,6 +43,8 @@ func (f *loadFlags) register(flags *pflag.FlagSet) {
 		"`source` of the defaults for sampling: auto for the model's, vllm for neutral ones, or a folder (default auto)")
 	flags.Var(value(&f.model.OverrideGenerationConfig, "json", parseObject), "override-generation-config",
 		`replace some of those defaults: '{"temperature": 0.6, "max_new_tokens": 512}'`)
+	flags.Var(value(&f.model.LogprobsMode, "mode", oneOf(nil, "raw_logprobs", "processed_logprobs", "raw_logits", "processed_logits")), "logprobs-mode",
+		"what logprobs hold: raw_logprobs, processed_logprobs, raw_logits or processed_logits (default raw_logprobs)")
 	flags.Var(value(&f.model.ChatTemplate, "template", readTemplate), "chat-template",
 		"Jinja source, or a file of it, to replace the model's own template")
 	flags.StringVar(&f.model.ReasoningParser, "reasoning-parser", "",

@@ -107,7 +107,7 @@ var vllmFlags = []struct{ reason, switches, options, lists string }{
 		options: `worker-cls=auto worker-extension-cls scheduler-cls middleware tool-parser-plugin reasoning-parser-plugin io-processor-plugin`,
 		lists:   `logits-processors`,
 	},
-	{reason: "logprobs are the model's own, with up to 20 alternatives", options: `max-logprobs=20 logprobs-mode=raw_logprobs`},
+	{reason: "a token has up to 20 alternatives", options: `max-logprobs=20`},
 	{reason: "each request asks for that itself", switches: `return-tokens-as-token-ids enable-force-include-usage`},
 	{
 		reason:   "the server's own chat template decides how messages are written",

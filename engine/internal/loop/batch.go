@@ -10,7 +10,7 @@ import (
 type batch struct {
 	step     kernels.Step
 	outputs  []outputRow    // one for each of step.Outputs, and so for each result
-	edits    []kernels.Edit // the memory behind the edits of draft rows, and of saved replies
+	edits    []kernels.Edit // the memory behind the edits of draft rows, and of replies that are saved or rescored
 	saves    []kernels.Save // likewise, behind the sequences' saves
 	exported [][]float32    // likewise, behind the exported rows
 }
@@ -51,10 +51,10 @@ func (b *batch) addOutputs(entry *scheduler.Entry, hooks seam.Hooks) {
 	seq := sequenceOf(entry)
 	o := seq.job.Options
 	for i := entry.FirstOutput; i < entry.Offset+entry.Count; i++ {
-		out := kernels.Output{Row: len(b.step.Tokens) + i - entry.Offset, Logprobs: o.Logprobs, Top: o.TopLogprobs}
+		out := kernels.Output{Row: len(b.step.Tokens) + i - entry.Offset, Logprobs: o.Logprobs, Top: o.TopLogprobs, Scores: o.Scores}
 		row := outputRow{seq: seq, prompt: i+1 < len(seq.job.Prompt.Tokens)}
 		if row.prompt {
-			out.Token = seq.Tokens[i+1]
+			out = seq.promptOutput(out.Row, i, &b.edits)
 		} else if seq.saved != nil {
 			row.place = i + 1 - len(seq.job.Prompt.Tokens)
 			out.Token, out.Sampling = hooks.Token(row.place), seq.redrawing(row.place, &b.edits)

@@ -31,8 +31,10 @@ type Options struct {
 
 	Logprobs    bool
 	TopLogprobs int
-	// ScorePrompt asks for an output for each token of the prompt but the first.
-	ScorePrompt bool
+	Scores      kernels.Scores
+	// ScorePrompt asks for an output like PromptOutput for each token of a prompt after its LogprobStart.
+	ScorePrompt  bool
+	PromptOutput kernels.Output
 
 	// earlyBias is Bias with the stop tokens banned. The first job makes it.
 	earlyBias []kernels.Edit
@@ -197,7 +199,7 @@ func (j *Job) keep(out Output) error {
 }
 
 // OutputBytes is the memory of an output with so many alternatives, in a slice that grows.
-func OutputBytes(alternatives int) int64 { return 80 + 8*int64(alternatives) }
+func OutputBytes(alternatives int) int64 { return 88 + 8*int64(alternatives) }
 
 // fail keeps the first error.
 func (j *Job) fail(err error) {

@@ -22,6 +22,7 @@
 //
 // changes.go has what else is done between steps: adapters, and the prefix cache.
 // redraw.go has a sequence check a saved reply, in the steps of a prompt.
+// rescoring.go has it score the end of its prompt as a reply.
 package loop
 
 import (

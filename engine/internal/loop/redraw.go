@@ -45,45 +45,24 @@ func (j *Job) Redraw(ctx context.Context, choice int, saved []int, vocabulary in
 }
 
 // findMasks follows the tokens through the job's grammar, and drops them from the first that it bans.
-// The job pays for the masks, since it keeps them even if the grammar's cache does not.
-func (r *savedReply) findMasks(ctx context.Context, j *Job) error {
-	constraint := j.Prompt.Constraint
-	if constraint == nil {
-		return nil
+func (r *savedReply) findMasks(ctx context.Context, j *Job) (err error) {
+	if constraint := j.Prompt.Constraint; constraint != nil {
+		r.masks, err = constraint.Masks(ctx, j.Options.Account, r.tokens)
+		r.tokens = r.tokens[:len(r.masks)-1]
 	}
-	state, paid := constraint.Start, map[*uint32]bool{}
-	for place := 0; ; place++ {
-		r.masks = append(r.masks, state.Mask)
-		if place == len(r.tokens) || !state.Allows(r.tokens[place]) {
-			r.tokens = r.tokens[:place]
-			return nil
-		}
-		var err error
-		if state, err = constraint.Grammar.Next(ctx, state, r.tokens[place]); err != nil {
-			return err
-		}
-		if mask := state.Mask; len(mask) > 0 && !paid[&mask[0]] {
-			paid[&mask[0]] = true
-			if err := j.Options.Account.Take(ctx, 4*int64(len(mask))); err != nil {
-				return err
-			}
-		}
-	}
+	return err
 }
 
 // redrawing returns the parameters for the token at a place of the saved reply. It must be called
-// once for each place, in order, since it moves the sequence's edits past the saved token.
+// once for each place, in order.
 func (s *sequence) redrawing(place int, store *[]kernels.Edit) kernels.Sampling {
-	first := len(*store)
-	*store = append(*store, s.edits.list...)
 	var mask []uint32
 	if s.saved.masks != nil {
 		mask = s.saved.masks[place]
 	}
-	if place < len(s.saved.tokens) {
-		s.edits.extend(s.job.Options, s.saved.tokens[place], place+1)
-	}
-	return s.samplingAt(place, (*store)[first:], mask)
+	sampling := s.samplingAt(place, nil, mask)
+	sampling.SharedEdits, sampling.Edits = s.known.next(s.job.Options, s.job.Prompt.Tokens, s.saved.tokens[:place], store)
+	return sampling
 }
 
 // check returns why the token that was drawn at a place of the saved reply is the last, if it is.

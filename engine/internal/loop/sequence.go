@@ -20,6 +20,7 @@ type sequence struct {
 	edits   logitEdits
 	cursor  cursor
 	saved   *savedReply // nil if the reply is generated
+	known   knownEdits
 }
 
 func newSequence(j *Job, choice int) *sequence {
@@ -31,7 +32,7 @@ func newSequence(j *Job, choice int) *sequence {
 	}
 	// Choice 0 scores the prompt for all. A request's sequences start in order, so it is done before another samples.
 	if j.Options.ScorePrompt && choice == 0 {
-		s.Wanted = 0
+		s.Wanted = j.Prompt.LogprobStart
 	}
 	return s
 }
@@ -92,6 +93,7 @@ func (l *Loop) end(seq *sequence) {
 	l.leaveQueue(seq)
 	l.scheduler.Remove(&seq.Sequence)
 	seq.Tokens, seq.edits, seq.cursor, seq.saved = nil, logitEdits{}, cursor{}, nil // the job keeps the sequence until its reader has done
+	seq.known = knownEdits{}
 	delete(l.live, seq)
 	if drafter := l.config.Speculation.Drafter; drafter != nil {
 		drafter.Forget(seq.id)

@@ -10,7 +10,7 @@ import (
 )
 
 // render passes a conversation through the chat template.
-func (b *Builder) render(ctx context.Context, r *Request, limit int) (out tokenized, err error) {
+func (b *Builder) render(ctx context.Context, r *Request, limit int, keep truncation) (out tokenized, err error) {
 	messages := make([]chat.Message, len(r.Messages))
 	for i := range messages {
 		if messages[i], out.attachments, err = b.readMessage(&r.Messages[i], i, out.attachments); err != nil {
@@ -47,10 +47,15 @@ func (b *Builder) render(ctx context.Context, r *Request, limit int) (out tokeni
 		return out, Invalid("messages", "%v", err)
 	}
 	out.now = rendered.Now
-	out.tokens, err = b.config.Tokenizer.EncodeChatWithin(ctx, limit, rendered.Text, rendered.Literal)
+	whole := true
+	out.tokens, err = keep.encode(rendered.Text, limit, func(from, to, limit int) ([]int32, error) {
+		whole = to-from == len(rendered.Text)
+		return b.config.Tokenizer.EncodeChatWithin(ctx, limit, rendered.Text[from:to], shifted(rendered.Literal, -from))
+	})
 	if err == nil && len(out.attachments) > 0 {
-		out.tokens, err = b.placePictures(out.tokens, out.attachments)
+		err = b.fitPictures(&out, keep, whole)
 	}
+	out.cutTo(keep, Cut{})
 	return out, err
 }
 

@@ -18,6 +18,8 @@ type attachment struct {
 	param   string
 	file    []byte
 	offsets []int // of the first row of each picture that it becomes, in the prompt
+	// first and end bound its rows and the tower's text around them, in the prompt before any cut.
+	first, end int
 }
 
 // measurePicture reads the header of a picture that follows so many earlier ones.
@@ -63,6 +65,7 @@ func (b *Builder) place(tokens []int32, a *attachment) ([]int32, error) {
 	if texts == nil {
 		texts = []string{"", ""}
 	}
+	a.first = len(tokens)
 	for i, text := range texts {
 		if i > 0 {
 			a.offsets = append(a.offsets, len(tokens))
@@ -74,6 +77,7 @@ func (b *Builder) place(tokens []int32, a *attachment) ([]int32, error) {
 		}
 		tokens = append(tokens, spelled...)
 	}
+	a.end = len(tokens)
 	return tokens, nil
 }
 

@@ -25,6 +25,13 @@ import (
 // Prompt is a request that is ready to run.
 type Prompt struct {
 	Tokens []int32
+	// Cut is nil unless the prompt was truncated.
+	Cut *Cut
+	// LogprobStart is the index of the last token that gets no score, if the prompt is scored.
+	LogprobStart int
+	// Masks has the constraint's mask for each token after that one, as far as they are a reply to
+	// be rescored under it.
+	Masks [][]uint32
 	// Now is the time that the chat template was told, if it asked.
 	Now string
 	// Pictures lie in Tokens, in order. Each one's Owner is a [vision.Picture].
@@ -99,6 +106,10 @@ func (batch *Batch) Build(ctx context.Context, in Input) (*Prompt, error) {
 	if err != nil {
 		return nil, err
 	}
+	start, err := r.logprobStart(len(input.tokens))
+	if err != nil {
+		return nil, err
+	}
 	if batch.rules == nil {
 		rules, err := b.rules(r, input.tokens)
 		if err != nil {
@@ -109,7 +120,12 @@ func (batch *Batch) Build(ctx context.Context, in Input) (*Prompt, error) {
 		}
 		batch.rules = rules
 	}
-	p := &Prompt{Tokens: input.tokens, Now: input.now, MaxTokens: maxTokens, Rules: batch.rules, Constraint: batch.constraint}
+	p := &Prompt{
+		Tokens: input.tokens, Cut: input.cut, LogprobStart: start, Now: input.now, MaxTokens: maxTokens, Rules: batch.rules, Constraint: batch.constraint,
+	}
+	if p.Masks, err = p.replyMasks(ctx, r); err != nil {
+		return nil, err
+	}
 	if p.Pictures, p.Release, err = b.preparePictures(ctx, r.Account, input.attachments); err != nil {
 		return nil, err
 	}

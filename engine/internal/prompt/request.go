@@ -14,6 +14,12 @@ type Request struct {
 
 	Messages []Message
 
+	Truncate       int
+	TruncationSide string
+	LogprobStart   *int
+	// Rescores says that the tokens after LogprobStart get processed scores, as a reply would.
+	Rescores bool
+
 	BarePrompt   bool
 	Ending       Ending
 	TemplateArgs map[string]any

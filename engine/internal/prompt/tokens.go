@@ -13,10 +13,19 @@ type tokenized struct {
 	tokens      []int32
 	attachments []attachment // the pictures that lie among them
 	now         string       // as in [Prompt]
+	cut         *Cut         // likewise
 }
 
-// tokenize refuses a text as soon as that is known to have more than limit tokens.
+// tokenize refuses a text as soon as that is known to have more than limit tokens, unless
+// the request truncates it.
 func (b *Builder) tokenize(ctx context.Context, r *Request, in Input, limit int) (out tokenized, err error) {
+	keep, err := b.truncation(r)
+	if err != nil {
+		return out, err
+	}
+	if keep.tokens > 0 {
+		limit = keep.mostEncoded()
+	}
 	hasText, hasTokens, hasMessages := in.Text != "", len(in.Tokens) > 0, len(r.Messages) > 0
 	err = r.Account.Work(ctx, b.scratch(r, in, limit), func() (err error) {
 		if err := r.checkTools(); err != nil {
@@ -27,10 +36,11 @@ func (b *Builder) tokenize(ctx context.Context, r *Request, in Input, limit int)
 			err = Invalid("prompt", "a request holds only one of a prompt, tokens and messages")
 		case hasTokens:
 			out.tokens, err = ConvertIDs[int32](in.Tokens), CheckIDs("prompt", in.Tokens, b.config.Vocabulary)
+			out.cutTo(keep, Cut{})
 		case hasMessages:
-			out, err = b.render(ctx, r, limit)
+			out, err = b.render(ctx, r, limit, keep)
 		case hasText:
-			out.tokens, err = b.config.Tokenizer.EncodeWithin(ctx, limit, in.Text, !r.BarePrompt)
+			out, err = b.encodeText(ctx, in.Text, r.BarePrompt, limit, keep)
 		}
 		return err
 	})
@@ -48,6 +58,18 @@ func (b *Builder) tokenize(ctx context.Context, r *Request, in Input, limit int)
 		err = Invalid(param, "%s cannot be tokenised: %v", param, err)
 	}
 	return tokenized{}, err
+}
+
+func (b *Builder) encodeText(ctx context.Context, text string, bare bool, limit int, keep truncation) (out tokenized, err error) {
+	out.tokens, err = keep.encode(text, limit, func(from, to, limit int) ([]int32, error) {
+		return b.config.Tokenizer.EncodeWithin(ctx, limit, text[from:to], !bare)
+	})
+	var added Cut
+	if before, after := b.config.Tokenizer.Frame(); !bare {
+		added = Cut{Before: len(before), After: len(after)}
+	}
+	out.cutTo(keep, added)
+	return out, err
 }
 
 // scratch estimates the bytes that rendering and tokenising an input allocate.

@@ -23,6 +23,8 @@ type Options struct {
 	RawPrompt string
 	// NewMessage says that a reply begins a message, and continues no text.
 	NewMessage bool
+	// PromptLogprobs is how many alternatives PromptScore gives.
+	PromptLogprobs int
 }
 
 // Event is an engine.Event, which documents the fields, with its token still as the
@@ -59,6 +61,10 @@ type Reader struct {
 	open    int   // choices that have not finished
 	echo    *echo // nil unless the prompt is echoed
 
+	// scores are those of the prompt's tokens after its LogprobStart. They all come before the first event.
+	scores         []kernels.Result
+	promptLogprobs int
+
 	outputs []loop.Output // taken from the job
 	next    int           // the first of outputs that has not been read
 
@@ -67,9 +73,9 @@ type Reader struct {
 
 // NewReader returns a reader at the start of a job.
 func NewReader(job *loop.Job, tok *tokenizer.Tokenizer, options Options) *Reader {
-	r := &Reader{job: job, choices: newChoices(job, tok, options), open: job.Options.Choices}
+	r := &Reader{job: job, choices: newChoices(job, tok, options), open: job.Options.Choices, promptLogprobs: options.PromptLogprobs}
 	if options.Echo {
-		r.echo = newEcho(tok, job.Prompt.Tokens, options.RawPrompt)
+		r.echo = newEcho(tok, job.Prompt, options.RawPrompt)
 	}
 	return r
 }
@@ -90,11 +96,11 @@ func (r *Reader) Next() (Event, error) {
 		out := &r.outputs[r.next]
 		switch c := &r.choices[out.Choice]; {
 		case out.InPrompt:
-			r.echo.scores = append(r.echo.scores, out.Result)
+			r.scores = append(r.scores, out.Result)
 		case c.finished: // the loop ran on past a stop string, or past the only call allowed
 		case r.echo != nil && c.echoed < len(r.echo.tokens):
 			c.echoed++
-			return r.echo.event(out.Choice, c.echoed-1), nil
+			return r.echoEvent(out.Choice, c.echoed-1), nil
 		default:
 			r.next++
 			return r.read(c, out), nil

@@ -42,15 +42,19 @@ type Batch struct {
 	account   *budget.Account
 	limit     int // on a text's tokens
 	truncates bool
+	cutsLeft  bool // a text loses its start
 }
 
 // truncateParam is vLLM's name for the option.
 const truncateParam = "truncate_prompt_tokens"
 
 // NewBatch takes 0 to refuse long texts, a length to cut them to, or -1 for the model's limit.
-func (m *Model) NewBatch(account *budget.Account, truncate int) (*Batch, error) {
-	b := &Batch{model: m, account: account, limit: m.Context, truncates: truncate != 0}
+func (m *Model) NewBatch(account *budget.Account, truncate int, side string) (*Batch, error) {
+	left, err := prompt.CutsLeft(side, false)
+	b := &Batch{model: m, account: account, limit: m.Context, truncates: truncate != 0, cutsLeft: left}
 	switch {
+	case err != nil:
+		return nil, err
 	case truncate < -1 || truncate > m.Context:
 		return nil, prompt.Invalid(truncateParam, "%s is %d; it must be from 1 to %d, or -1 for the model's limit", truncateParam, truncate, m.Context)
 	case truncate > 0:
@@ -65,7 +69,7 @@ func (b *Batch) FromTokens(param string, ids []int) (Text, error) {
 		return Text{}, err
 	}
 	if b.truncates {
-		ids = ids[:min(len(ids), b.limit)]
+		ids = cut(ids, b.limit, b.cutsLeft)
 	}
 	return b.finish(param, prompt.ConvertIDs[int32](ids))
 }
@@ -85,9 +89,17 @@ func (b *Batch) FromText(ctx context.Context, param, text string, bare bool) (Te
 		return Text{}, err
 	}
 	if b.truncates {
-		ids = ids[:min(len(ids), room)]
+		ids = cut(ids, room, b.cutsLeft)
 	}
 	return b.finish(param, slices.Concat(before, ids, after))
+}
+
+// cut returns at most n of the ids.
+func cut[T any](ids []T, n int, left bool) []T {
+	if left {
+		return ids[max(0, len(ids)-n):]
+	}
+	return ids[:min(len(ids), n)]
 }
 
 // room returns what so many tokens of the model's own leave of the limit.
@@ -104,7 +116,7 @@ func (b *Batch) encode(ctx context.Context, param, prefix, text string) (ids []i
 	err = b.tokenize(ctx, param, len(prefix)+len(text), func(limit int) (err error) {
 		ids, err = b.model.Tokenizer.EncodeWithin(ctx, limit, prefix+text, false)
 		if count = len(ids); b.truncates && count > b.limit {
-			ids = slices.Clone(ids[:b.limit])
+			ids = slices.Clone(cut(ids, b.limit, b.cutsLeft))
 		}
 		return err
 	})

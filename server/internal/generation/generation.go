@@ -57,16 +57,11 @@ func (g *Generation) submit(req Request, prompts []engine.Prompt) (err error) {
 	if g.streams, err = g.model.GenerateBatch(g.ctx, options, prompts); err != nil {
 		return CauseOr(g.ctx, err)
 	}
-	promptTokens := 0
-	for i := range g.streams {
-		promptTokens += g.PromptTokens(i)
-	}
-	n := options.N
-	if echoed := promptTokens * n * (1 + options.TopLogprobs); options.Echo && !req.Stream && echoed > maxEchoedTokens {
-		return transport.BadRequest("echo",
-			"the reply would echo %d tokens, alternatives included, and the limit is %d; stream it, or split the request", echoed, maxEchoedTokens)
+	if err := g.checkEchoed(&options); err != nil && !req.Stream {
+		return err
 	}
 
+	n := options.N
 	g.unfinished = len(g.streams)
 	previous := make(chan struct{})
 	close(previous)
@@ -74,6 +69,37 @@ func (g *Generation) submit(req Request, prompts []engine.Prompt) (err error) {
 		earlierBegun, begun := previous, make(chan struct{})
 		g.forwarders.Go(func() { g.forward(stream, i*n, n, earlierBegun, begun) })
 		previous = begun
+	}
+	return nil
+}
+
+// checkEchoed refuses a reply that would repeat too much of its prompts.
+func (g *Generation) checkEchoed(r *engine.Request) error {
+	var tokens, scored int
+	for i := range g.streams {
+		count, start := g.PromptTokens(i), 0
+		if r.LogprobStart != nil {
+			start = *r.LogprobStart
+		}
+		tokens += count
+		if start >= 0 {
+			scored += count - start
+		}
+	}
+	param, advice, echoed := "echo", "stream it, or split the request", 0
+	if r.Echo {
+		echoed = r.N * (tokens + scored*r.TopLogprobs)
+	}
+	if r.PromptLogprobs != nil {
+		copies := r.N
+		if r.Messages != nil { // a chat has them once, and not in each choice
+			copies = 1
+		}
+		param, advice = "prompt_logprobs", "ask for fewer, or split the request"
+		echoed += copies * (tokens + scored**r.PromptLogprobs)
+	}
+	if echoed > maxEchoedTokens {
+		return transport.BadRequest(param, "the reply would echo %d tokens, alternatives included, and the limit is %d; %s", echoed, maxEchoedTokens, advice)
 	}
 	return nil
 }
@@ -123,7 +149,12 @@ func (g *Generation) send(u update) bool {
 // Prompt returns a new copy of a prompt's token ids.
 func (g *Generation) Prompt(index int) []int { return g.streams[index].Prompt() }
 
-// PromptTokens counts those.
+// PromptLogprob is [engine.Stream.PromptLogprob] of a prompt. Call it after Collect.
+func (g *Generation) PromptLogprob(prompt, index int) (token engine.Token, rank int) {
+	return g.streams[prompt].PromptLogprob(index)
+}
+
+// PromptTokens counts a prompt's tokens.
 func (g *Generation) PromptTokens(index int) int { return g.streams[index].Usage().PromptTokens }
 
 // CachedTokens counts those of them that the cache supplied, once the prompt has begun to run.

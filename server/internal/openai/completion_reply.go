@@ -16,7 +16,7 @@ var completionFormat = format{
 func completionChoice(r *reply, c *choice) any {
 	return &wireTextChoice{
 		Index: c.index, Text: r.pieces.longText(string(c.text)), Logprobs: completionLogprobs(r, c), Finish: textOrNull(c.finish),
-		Seed: r.ownSeed(c), PromptTokenIDs: r.promptIDs(c), TokenIDs: r.tokenIDs(c),
+		Seed: r.ownSeed(c), PromptTokenIDs: r.promptIDs(c), PromptLogprobs: r.promptLogprobs(c), TokenIDs: r.tokenIDs(c),
 	}
 }
 

@@ -31,7 +31,7 @@ type replyOptions struct {
 // readParams reads what both routes share. The route adds the prompts, as copies
 // of the request that it returns.
 func readParams(o fields.Object) (params, engine.Request) {
-	req, renamed := options.Read(o)
+	req, renamed := options.Read(o, "truncate_prompt_tokens", "prompt_logprobs", "logprob_start_len", "logprobs_mode")
 	streaming := o.Object("stream_options")
 	var p params
 	p.Renamed = renamed
@@ -41,5 +41,11 @@ func readParams(o fields.Object) (params, engine.Request) {
 	p.tokensAsIDs = o.Flag("return_tokens_as_token_ids", false)
 	p.continuousUsage = streaming.Flag("continuous_usage_stats", false) && p.includeUsage
 
+	req.Truncate, req.TruncationSide = o.IntegerOr("truncate_prompt_tokens", 0), o.Text("truncation_side")
+	if req.Truncate == 0 && o.Has("truncate_prompt_tokens") {
+		o.MustBe("truncate_prompt_tokens", "at least 1, or -1 for as many as fit")
+	}
+	req.LogprobsMode, req.LogprobStart = o.Text("logprobs_mode"), o.Integer("logprob_start_len")
+	req.PromptLogprobs = readPromptLogprobs(o, p.Stream)
 	return p, req
 }

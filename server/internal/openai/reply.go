@@ -15,7 +15,7 @@ type format struct {
 	idPrefix, object, chunkObject string
 	// wireChoice returns the route's own type of choice.
 	wireChoice func(*reply, *choice) any
-	// chat has roles, and has prompt_token_ids in the reply, not in each choice.
+	// chat has roles, and has prompt_token_ids and prompt_logprobs in the reply, not in each choice.
 	chat bool
 }
 
@@ -33,6 +33,9 @@ type reply struct {
 	choices []choice
 	prompt  func(index int) []int // gives a prompt's token ids
 	seed    func(index int) int64 // gives a prompt's seed
+	// promptLogprob gives a token of a prompt.
+	promptLogprob func(prompt, index int) (token engine.Token, rank int)
+	ranksPrompts  bool
 	// spellings has the bytes of each token that a choice has scored.
 	spellings map[int32][]byte
 	pieces    *piecewise // nil in a stream, whose chunks are short
@@ -43,7 +46,7 @@ func newReply(x *transport.Exchange, p params, f format) *reply {
 	r := &reply{
 		format: f, replyOptions: p.replyOptions,
 		stream: p.Stream, n: options.N, logprobs: options.Logprobs, hasStop: len(options.Stop) > 0,
-		spellings: map[int32][]byte{},
+		spellings: map[int32][]byte{}, ranksPrompts: options.PromptLogprobs != nil,
 		head: wireHead{
 			ID: text(f.idPrefix + x.ID), Object: f.object, Created: x.Arrived.Unix(),
 			Model: text(p.Model.Name()),
@@ -59,6 +62,7 @@ func newReply(x *transport.Exchange, p params, f format) *reply {
 
 func (r *reply) addChoices(g *generation.Generation, prompts int) {
 	r.prompt, r.seed, r.choices = g.Prompt, g.Seed, make([]choice, prompts*r.n)
+	r.promptLogprob = g.PromptLogprob
 	r.head.Fingerprint, r.head.Seed, r.head.Now = text(g.Fingerprint()), new(g.Seed(0)), text(g.Now())
 	for i := range prompts {
 		if g.Seed(i) != g.Seed(0) {
@@ -102,7 +106,7 @@ func (r *reply) add(event engine.Event) (kept int) {
 func (r *reply) wire(choices []choice, usage any) *wireReply {
 	w := &wireReply{wireHead: r.head, Usage: usage}
 	if r.chat && len(choices) > 0 && choices[0].index == 0 {
-		w.PromptTokenIDs = r.promptIDs(&choices[0])
+		w.PromptTokenIDs, w.PromptLogprobs = r.promptIDs(&choices[0]), r.promptLogprobs(&choices[0])
 	}
 	w.Choices = list(r.pieces, len(choices), 1, func(i int) any { return r.wireChoice(r, &choices[i]) })
 	return w
@@ -132,14 +136,17 @@ func (r *reply) tokenIDs(c *choice) any {
 	return r.pieces.ids(c.ids)
 }
 
-// tokenName returns the string that stands for a token among logprobs. Part of a
-// character is spelled bytes:\xf0\x9f, so that such tokens stay distinct.
+// tokenName returns the string that stands for a token among logprobs.
 func (r *reply) tokenName(t candidate) text {
-	spelling := r.spellings[t.id]
-	switch {
-	case r.tokensAsIDs:
+	if r.tokensAsIDs {
 		return text("token_id:" + strconv.Itoa(int(t.id)))
-	case utf8.Valid(spelling):
+	}
+	return spelledName(r.spellings[t.id])
+}
+
+// spelledName writes part of a character as bytes:\xf0\x9f, so that such tokens stay distinct.
+func spelledName(spelling []byte) text {
+	if utf8.Valid(spelling) {
 		return text(spelling)
 	}
 	name := []byte("bytes:")

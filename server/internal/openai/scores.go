@@ -18,7 +18,7 @@ type scoredToken struct {
 	candidate
 	top    []candidate
 	offset int32 // of its text, in characters
-	scored bool  // false for a prompt's first token
+	scored bool  // false for a prompt's first token, and those up to logprob_start_len
 }
 
 // score keeps the logprobs of an event's token, and returns about how many bytes they take.

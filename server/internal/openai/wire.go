@@ -20,6 +20,7 @@ type wireHead struct {
 type wireReply struct {
 	wireHead
 	PromptTokenIDs any `json:"prompt_token_ids,omitzero"` // []int, in chat
+	PromptLogprobs any `json:"prompt_logprobs,omitzero"`  // []*rankedTokens, in chat
 	Choices        any `json:"choices"`                   // a list of wireChatChoice or wireTextChoice
 	Usage          any `json:"usage,omitzero"`            // wireUsage
 }
@@ -94,11 +95,12 @@ type wireTextChoice struct {
 	Finish         textOrNull        `json:"finish_reason"`
 	Seed           *int64            `json:"seed,omitzero"`             // if the reply has none
 	PromptTokenIDs any               `json:"prompt_token_ids,omitzero"` // []int
+	PromptLogprobs any               `json:"prompt_logprobs,omitzero"`  // []*rankedTokens
 	TokenIDs       any               `json:"token_ids,omitzero"`        // []int
 }
 
 // wireTextLogprobs has an item in each list for each token. The first token of an
-// echoed prompt has no logprob, and so has two nulls.
+// echoed prompt has no logprob, nor have those up to logprob_start_len, so each has two nulls.
 type wireTextLogprobs struct {
 	Tokens        any `json:"tokens"`         // []text
 	TokenLogprobs any `json:"token_logprobs"` // []*logprob

@@ -8,15 +8,16 @@ import (
 
 // Advice that several refusals give.
 const (
-	leaveOut      = "leave it out"
-	useTools      = "use tools, tool_choice and tool_calls"
-	noAdapters    = "give the name of a loaded adapter as the model"
-	atTopLevel    = "put its fields at the top level of the body"
-	otherSamplers = "this server samples by temperature, top_k, top_p, min_p and the penalties"
+	useCompletions = "use it on /v1/chat/completions or /v1/completions"
+	leaveOut       = "leave it out"
+	useTools       = "use tools, tool_choice and tool_calls"
+	noAdapters     = "give the name of a loaded adapter as the model"
+	atTopLevel     = "put its fields at the top level of the body"
+	otherSamplers  = "this server samples by temperature, top_k, top_p, min_p and the penalties"
 )
 
 // unsupportedParams are other servers' parameters that would change the answer, and
-// that the server does not honour. Each is accepted only as null or as one of its
+// that some or all routes do not honour. Each is accepted only as null or as one of its
 // harmless values, which ask for nothing.
 var unsupportedParams = []struct {
 	name, advice string
@@ -37,8 +38,9 @@ var unsupportedParams = []struct {
 	{"kv_transfer_params", leaveOut, []string{`{}`}},
 	{"ec_transfer_params", leaveOut, []string{`{}`}},
 	{"vllm_xargs", leaveOut, []string{`{}`}},
-	{"truncate_prompt_tokens", "shorten the prompt; /tokenize counts its tokens", nil},
-	{"prompt_logprobs", "use echo with logprobs on /v1/completions", nil},
+	{"truncate_prompt_tokens", useCompletions, nil},
+	{"prompt_logprobs", useCompletions, nil},
+	{"logprob_start_len", useCompletions, []string{`-1`}},
 	{"bad_words", "use logit_bias", []string{`[]`}},
 	{"logprob_token_ids", leaveOut, []string{`[]`}},
 	{"logits_processors", leaveOut, []string{`[]`}},
@@ -50,7 +52,7 @@ var unsupportedParams = []struct {
 	{"repetition_detection", leaveOut, nil},
 	{"watermarking", leaveOut, []string{`false`}},
 	{"moderation", leaveOut, nil},
-	{"logprobs_mode", "logprobs are the model's own, before penalties, bias and temperature", []string{`"raw_logprobs"`}},
+	{"logprobs_mode", useCompletions, []string{`"raw_logprobs"`}},
 	{"lora_request", noAdapters, nil},
 	// SGLang's.
 	{"ebnf", noGrammars, []string{`""`}},

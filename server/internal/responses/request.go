@@ -35,7 +35,7 @@ func (r *request) keptBytes() int {
 func readRequest(o fields.Object, recall func(id string) *record) *request {
 	r := &request{}
 	var req engine.Request
-	req, r.Renamed = options.Read(o)
+	req, r.Renamed = options.Read(o, "logprobs_mode")
 	r.Stream = o.Flag("stream", false)
 	o.RefuseUnless("n", "a response has one choice", "1")
 	o.RefuseUnless("background", "stream the response, or wait for it", "false")
@@ -47,6 +47,7 @@ func readRequest(o fields.Object, recall func(id string) *record) *request {
 
 	req.MaxTokens = max(options.TokenLimit(o, 1, options.NoLimit), 0)
 	req.TopLogprobs = options.TopLogprobs(o, "top_logprobs")
+	req.LogprobsMode = o.Text("logprobs_mode")
 	include := fields.Optional[[]string](o, "include", "a list of strings")
 	req.Logprobs = req.TopLogprobs > 0 || include != nil && slices.Contains(*include, "message.output_text.logprobs")
 	options.RefuseThinkingBudget(o)

@@ -52,6 +52,8 @@ func readEmbeddings(o fields.Object) (req engine.EmbedRequest, base64 bool) {
 		Raw:        !o.Flag("use_activation", o.Flag("normalize", true)),
 		Truncate:   readTruncation(o),
 		CacheSalt:  options.CacheSalt(o),
+
+		TruncationSide: o.Text("truncation_side"),
 	}
 	req.Texts, req.Tokens = readInput(o)
 	return req, o.Text("encoding_format") == "base64"

@@ -52,6 +52,7 @@ func (a api) serveRerank(x *transport.Exchange) error {
 }
 
 func readRerank(o fields.Object) rerankParams {
+	o.RefuseUnless("truncation_side", "a query and a document are cut at their ends", `"right"`)
 	for _, name := range []string{"max_tokens_per_doc", "max_tokens_per_query", "max_chunks_per_doc"} {
 		o.RefuseUnless(name, "limit the query and a document together, with truncate_prompt_tokens", "0")
 	}

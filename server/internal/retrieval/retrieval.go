@@ -44,7 +44,6 @@ func (a api) readBody(x *transport.Exchange, read func(fields.Object)) (*catalog
 	return a.models.ReadBody(x, func(body fields.Object) {
 		read(body)
 		body.RefuseUnless("priority", "requests have no priorities", "0")
-		body.RefuseUnless("truncation_side", "texts are cut at their end", `"right"`)
 	})
 }
 
