@@ -67,7 +67,7 @@ func TestPromptLogprobsHaveVLLMsShapeAndPlace(t *testing.T) {
 	assert.Equal(t, chat.Scores, batch.Choices[3].Scores)
 
 	body := f.post(completionsPath, obj{"prompt": other, "prompt_logprobs": 0, "max_tokens": 0}).body
-	assert.Regexp(t, `"prompt_logprobs":\[null,\{"`+strconv.Itoa(other[1])+`":\{"logprob":-[\d.]+,"rank":\d+,"decoded_token":"(\\.|[^"])*"\},\{`, body)
+	assert.Regexp(t, `"prompt_logprobs":\[null,\{"`+strconv.Itoa(other[1])+`":\{"logprob":-[\d.]+,"rank":\d+,"decoded_token":"(\\.|[^"])*"\}\},\{`, body)
 	assert.NotContains(t, f.stream(chatPath, obj{"prompt_logprobs": 0, "max_tokens": 1}), "prompt_logprobs")
 }
 

@@ -67,7 +67,8 @@ def completion_request(request: JSON) -> JSON:
         "bad_words": sampling.get("bad_words_token_ids"),
         "thinking_token_budget": stop.get("max_thinking_tokens"),
         "logprobs": output.get("logprobs"),
-        "prompt_logprobs": output.get("prompt_logprobs"),
+        # A stream would take 0 and carry no scores, so that is sent to be refused too.
+        "prompt_logprobs": None if output.get("prompt_logprobs") is None else 1,
         "cache_salt": SALT_PREFIX + salt if salt else None,
         "return_token_ids": True,
         "return_tokens_as_token_ids": True,
