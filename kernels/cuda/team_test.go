@@ -7,7 +7,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -72,6 +74,59 @@ func TestTeams(t *testing.T) {
 			OpenTeam: openTeam, Sizes: sizes,
 		})
 	})
+}
+
+// The second member gets only the last part, which alone would be multiplied in another order or type.
+func TestATeamMultipliesEachPartAsTheWholeMatrixDoes(t *testing.T) {
+	const inputs, rows = 1024, 32
+	rng := rand.New(rand.NewPCG(1, 2))
+	noise := func(count int) (values []float32) {
+		for range count {
+			values = append(values, float32(rng.NormFloat64()))
+		}
+		return values
+	}
+	input, weights := noise(inputs), noise(rows*inputs)
+	for _, types := range [][2]kernels.DType{{kernels.Q8_0, kernels.BF16}, {kernels.BF16, kernels.F16}} {
+		layout, w := kernels.Layout{InputWidth: inputs}, kernels.Weights{Inputs: inputs}
+		for _, dtype := range types {
+			stored := make([]byte, dtype.Bytes(len(weights)))
+			if dtype.Quantised() {
+				_, _ = rand.NewChaCha8([32]byte{}).Read(stored)
+				for block := range slices.Chunk(stored, dtype.Bytes(32)) {
+					dtype.SetScales(block, 0.01, 0)
+				}
+			} else {
+				for i, weight := range weights {
+					dtype.Put(stored, i, weight)
+				}
+			}
+			w.Parts = append(w.Parts, kernels.Part{Type: dtype, Rows: rows, Read: func(first int, dst []byte) error {
+				copy(dst, stored[dtype.Bytes(first*inputs):])
+				return nil
+			}})
+		}
+		matrix, src, dst := layout.Matrix(w), layout.Buffer(inputs), layout.Buffer(2*rows)
+		product := func(device kernels.Device) []float32 {
+			runner, err := device.Load(t.Context(), &layout, kernels.Limits{Rows: 1, Sequences: 1})
+			require.NoError(t, err)
+			defer runner.Close()
+			step := kernels.Step{
+				Tokens: []int32{0}, Positions: make([]kernels.Position, 1), Sequences: []kernels.Sequence{{Count: 1}},
+				Inputs: [][]float32{input}, Exports: [][]float32{make([]float32, 2*rows)},
+			}
+			require.NoError(t, runner.Submit(&step, func(ops kernels.Ops) {
+				ops.Import(src)
+				ops.MatMul(dst, src, matrix)
+				ops.Export(dst)
+			}))
+			_, err = runner.Collect()
+			require.NoError(t, err)
+			require.NotContains(t, step.Exports[0], float32(0))
+			return step.Exports[0]
+		}
+		require.Equal(t, product(open(t)), product(shard.Group(openTeam(t, 2))), types)
+	}
 }
 
 // served is a tiny model on a device.

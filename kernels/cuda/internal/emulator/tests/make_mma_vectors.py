@@ -25,13 +25,20 @@ def draw(kind: str, dtype: torch.dtype, count: int, width: int) -> torch.Tensor:
     elif kind == "huge":
         x *= 2.0 ** (13 if dtype == torch.float16 else 63 if width > 1 else 125)
     elif kind == "special":
-        for value, share in ((math.inf, 0.02), (-math.inf, 0.01), (math.nan, 0.01), (-0.0, 0.2)):
+        for value, share in (
+            (math.inf, 0.02),
+            (-math.inf, 0.01),
+            (math.nan, 0.01),
+            (-0.0, 0.2),
+        ):
             x[torch.rand(shape) < share] = value
     return x.to(dtype)
 
 
 def words(x: torch.Tensor) -> str:
-    return ",".join(f"0x{word & 0xFFFFFFFF:x}" for word in x.reshape(-1).view(torch.int32).tolist())
+    return ",".join(
+        f"0x{word & 0xFFFFFFFF:x}" for word in x.reshape(-1).view(torch.int32).tolist()
+    )
 
 
 def main() -> None:
@@ -42,9 +49,14 @@ def main() -> None:
         for kind in ("normal", "spread", "sparse", "full", "tiny", "huge", "special"):
             a, b = draw(kind, dtype, count, 16), draw(kind, dtype, count, 16)
             c = draw(kind, torch.float32, count, 1)[:, 0]
-            ampere, hopper = (MMA(arch, f"m16n8k16.f32.{name}.{name}.f32").dpa(a, b, c) for arch in ("Ampere", "Hopper"))
+            ampere, hopper = (
+                MMA(arch, f"m16n8k16.f32.{name}.{name}.f32").dpa(a, b, c)
+                for arch in ("Ampere", "Hopper")
+            )
             for i in range(count):
-                print(f'{{"{name}",{{{words(a[i])}}},{{{words(b[i])}}},{words(c[i])},{words(ampere[i])},{words(hopper[i])}}},')
+                print(
+                    f'{{"{name}",{{{words(a[i])}}},{{{words(b[i])}}},{words(c[i])},{words(ampere[i])},{words(hopper[i])}}},'
+                )
 
 
 if __name__ == "__main__":
