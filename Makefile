@@ -24,8 +24,8 @@ WITH_CUDA := STOIC_CUDA_HOME=$$(kernels/cuda/toolchain/find.sh) && \
 	export STOIC_CUDA_HOME CGO_CFLAGS &&
 ON_EMULATOR := $(WITH_CUDA) export LD_LIBRARY_PATH="$(EMULATOR)" STOIC_EMULATOR_DEVICES=8 STOIC_TEST_DEVICE=cuda STOIC_TEST_FULL=1 &&
 MAKE_EMULATOR := $(WITH_CUDA) $(MAKE) -s -j2 -C kernels/cuda/internal/emulator CUDA_HOME="$$STOIC_CUDA_HOME" OUT="$(EMULATOR)"
-# What no tile or plan can change is left to TestConformance, and the slower tests of teams to test-cuda-shards.
-REPEATED_ON_EMULATOR := EveryTileAndPlan/^(sampling|a_cache|loading)|EveryTileAndPlan//^(agrees|a_NaN)|TestTeams//operations/Mix/the_most|TestTeams/one_card/^(operations|Q|.*heads_of)
+# What does not depend on tiles, and 1,024 experts, are left to TestConformance, and the slower tests of teams to test-cuda-shards.
+REPEATED_ON_EMULATOR := EveryTileAndPlan/^(sampling|a_cache|loading)|EveryTileAndPlan//^(agrees|a_NaN)|EveryTileAndPlan/operations/Mix/the_most|TestTeams//operations/Mix/the_most|TestTeams/one_card/^(operations|Q|.*heads_of)
 ON_QEMU := GOOS=linux GOARCH=arm64 go test -count=1 -exec qemu-aarch64
 # For systems whose code is never run. The cross-builds in cmd/stoic/e2e reuse what this compiles.
 VET_UNOPTIMISED := go vet '-gcflags=all=-N -l -dwarf=false' ./...

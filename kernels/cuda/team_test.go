@@ -278,7 +278,7 @@ func TestGathersThatDoNotMatchFailTheTeam(t *testing.T) {
 	}
 }
 
-// The emulator refuses to allocate or free on any card while a gather waits.
+// The emulator refuses to allocate or free on any card while a gather waits, whichever device asks.
 func TestAModelLoadsOnATeamAndClosesWhileAnotherSteps(t *testing.T) {
 	group := shard.Group(openTeam(t, 2))
 	first := serve(t, group)
@@ -295,9 +295,11 @@ func TestAModelLoadsOnATeamAndClosesWhileAnotherSteps(t *testing.T) {
 		}
 		stepped <- err
 	}()
-	second := serve(t, group)
-	require.Equal(t, want, second.must(t, 1))
-	require.NoError(t, second.Close())
+	for _, device := range []kernels.Device{group, open(t), shard.Group(openTeam(t, 2))} {
+		second := serve(t, device)
+		require.Equal(t, want, second.must(t, 1))
+		require.NoError(t, second.Close())
+	}
 	stop()
 	require.NoError(t, <-stepped)
 }

@@ -56,6 +56,8 @@ $(MUTANTS): $(OUT)/tests/%.cu: $(SRC)/gemm.cu Makefile
 	@if [ $* != unchanged ] && sed '$(EDIT_$*)' $< | cmp -s - $<; then echo "EDIT_$* no longer matches $<"; exit 1; fi
 	sed -e '$(EDIT_$*)' -e 's/KERNEL(gemm_/KERNEL($*_gemm_/' -e 's/GEMM_KERNELS/KERNELS_$*/' $< > $@
 
+# These take far longer to optimise than to run.
+$(OUT)/tests/%.o: CXXFLAGS += -Og
 $(OUT)/tests/mutants.o: $(MUTANTS)
 $(OUT)/tests/mutants.o: WARNINGS += -Wno-unknown-pragmas -I$(SRC) -I$(OUT)/tests
 

@@ -71,12 +71,16 @@ void perform(Warp& warp, Collective collective) {
   }
 }
 
-// The product is exact in float32. The sum is rounded to odd, so that rounding it
-// again gives what rounding once would.
+// The product is exact in float32. Rounding the sum twice differs from rounding it once only
+// if the first gives a tie. Then it is rounded to odd instead.
 uint32_t fma_bf16(uint32_t a, uint32_t b, uint32_t c) {
   auto widen = [](uint32_t pair) { return _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), _mm_cvtsi32_si128(pair))); };
-  const __m128 product = widen(a) * widen(b), addend = widen(c), sum = product + addend, part = sum - product;
-  const __m128 lost = (product - (sum - part)) + (addend - part);
+  const __m128 product = widen(a) * widen(b), addend = widen(c), sum = product + addend;
+  if (!_mm_movemask_ps(__m128(((__v4su(sum) & 0xffff) == 0x8000) | (sum != sum)))) {
+    const __m128i nearest = __m128i((__v4su(sum) + 0x7fff) >> 16);
+    return _mm_cvtsi128_si32(_mm_packus_epi32(nearest, nearest));
+  }
+  const __m128 part = sum - product, lost = (product - (sum - part)) + (addend - part);
   const __v4su inexact = __v4su((lost < 0) | (lost > 0)) & 1, too_far = inexact & (__v4su(lost) ^ __v4su(sum)) >> 31;
   const __v4su odd = (__v4su(sum) - too_far) | inexact;
   const __v4su rounded = sum == sum ? (odd + 0x7fff + (odd >> 16 & 1)) >> 16 : 0x7fff;
