@@ -120,7 +120,7 @@ func (c *Clique) check(call string, result C.int) error {
 	if result == 0 {
 		return nil
 	}
-	return fmt.Errorf("%s: %s; NCCL_DEBUG=WARN tells more", call, C.GoString(C.error_string(c.nccl, result)))
+	return fmt.Errorf("%s: %s", call, C.GoString(C.error_string(c.nccl, result)))
 }
 
 // AllGather queues a card's part in filling slots, which has so many bytes for each card, from
