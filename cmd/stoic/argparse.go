@@ -142,6 +142,9 @@ func (a *arguments) lookUp(typed string) (_ namedFlag, found bool) {
 	if dotted {
 		keys = append(keys, strings.Split(path, ".")...)
 	}
+	if len(name) == len("-i") && a.flags.ShorthandLookup(name[1:]) != nil && !long {
+		name = a.flags.ShorthandLookup(name[1:]).Name
+	}
 	if flag := a.flags.Lookup(name); flag != nil {
 		return namedFlag{Flag: flag, keys: keys[1:]}, true
 	}
@@ -157,7 +160,7 @@ func (a *arguments) lookUp(typed string) (_ namedFlag, found bool) {
 	if len(longer) == 1 {
 		return namedFlag{Flag: longer[0], keys: keys[1:]}, true
 	}
-	a.refuse("unknown flag: %s; see stoic serve --help", typed)
+	a.refuse("unknown flag: %s; see stoic %s --help", typed, a.flags.Name())
 	return namedFlag{}, false
 }
 

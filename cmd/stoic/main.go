@@ -46,6 +46,14 @@ type app struct {
 // errReported ends a command whose failure has already been printed.
 var errReported = errors.New("already reported")
 
+// statusError ends a command with an exit status of its own.
+type statusError struct {
+	error
+	status int
+}
+
+func (e statusError) Unwrap() error { return e.error }
+
 // run executes a command line and returns its exit status.
 func run(args []string, in io.Reader, out, errOut io.Writer, signals <-chan os.Signal) int {
 	a := &app{in: in, out: out, console: newConsole(errOut)}
@@ -65,6 +73,9 @@ func run(args []string, in io.Reader, out, errOut io.Writer, signals <-chan os.S
 	if !errors.Is(err, errReported) {
 		a.reportEnd(err)
 	}
+	if own, ok := errors.AsType[statusError](err); ok {
+		return own.status
+	}
 	return 1
 }
 
@@ -79,7 +90,8 @@ func (a *app) execute(ctx context.Context, args []string) error {
 
 		SuggestionsMinimumDistance: 1, // at 2, any two letters suggest rm
 	}
-	root.AddCommand(a.serveCommand(), a.chatCommand(), a.pullCommand(), a.listCommand(), a.rmCommand(), a.benchCommand(), a.auditCommand())
+	root.AddCommand(a.serveCommand(), a.chatCommand(), a.pullCommand(), a.listCommand(), a.rmCommand(), a.benchCommand(), a.auditCommand(),
+		a.runBatchCommand(), a.verifyCommand())
 	root.SetGlobalNormalizationFunc(hyphenate)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())

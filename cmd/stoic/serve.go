@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/stoic-llm/stoic/engine"
 	"github.com/stoic-llm/stoic/server"
 	"github.com/stoic-llm/stoic/server/loading"
 	"github.com/stoic-llm/stoic/server/version"
@@ -94,22 +95,10 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 		f.server.TracerProvider, closers = traces, append(closers, func() { a.stopTraces(traces) })
 	}
 
-	loaded, err := a.loadModels(ctx, eng, &f.loadFlags, f.sources...)
+	names, err := a.loadServed(ctx, eng, f)
 	if err != nil {
 		return err
 	}
-	var names []string
-	for i, model := range loaded {
-		f.server.Models[i].Model = model
-		name, info := f.server.Models[i].Names[0], model.Info()
-		names = append(names, name)
-		a.log.Info("loaded", "model", name, "device", info.Device, "threads", eng.Threads(),
-			"max_model_len", info.MaxModelLen, "kv_cache_tokens", info.KVCacheTokens, "fingerprint", info.Fingerprint)
-		if err := a.loadAdapters(ctx, &f.lora, &f.server.Models[i]); err != nil {
-			return err
-		}
-	}
-	f.server.Logger = a.log
 	srv, err := server.New(f.server)
 	if err != nil {
 		return err
@@ -133,6 +122,27 @@ func (a *app) serve(ctx context.Context, f *serveFlags) error {
 		return nil
 	}
 	return err
+}
+
+// loadServed completes f.server with the models and their adapters, and returns the models' names.
+func (a *app) loadServed(ctx context.Context, eng *engine.Engine, f *serveFlags) ([]string, error) {
+	loaded, err := a.loadModels(ctx, eng, &f.loadFlags, f.sources...)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for i, model := range loaded {
+		f.server.Models[i].Model = model
+		name, info := f.server.Models[i].Names[0], model.Info()
+		names = append(names, name)
+		a.log.Info("loaded", "model", name, "device", info.Device, "threads", eng.Threads(),
+			"max_model_len", info.MaxModelLen, "kv_cache_tokens", info.KVCacheTokens, "fingerprint", info.Fingerprint)
+		if err := a.loadAdapters(ctx, &f.lora, &f.server.Models[i]); err != nil {
+			return nil, err
+		}
+	}
+	f.server.Logger = a.log
+	return names, nil
 }
 
 // closeWithin gives up on an engine that is still in a step, which may be stuck.

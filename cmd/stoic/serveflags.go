@@ -171,7 +171,7 @@ func (f *serveFlags) parse(flags *pflag.FlagSet, args []string) error {
 	f.idle, refusals = judgeVLLMFlags(flags)
 	mistakes := slices.Concat(line.mistakes, refusals, f.check())
 	if len(mistakes) == 0 {
-		return f.resolve(slices.Concat(f.models, line.models))
+		return f.resolve(flags.Name(), slices.Concat(f.models, line.models))
 	}
 	if len(mistakes) == 1 {
 		return mistakes[0]
@@ -203,10 +203,10 @@ func (f *serveFlags) check() (mistakes []error) {
 }
 
 // resolve completes f.sources, and f.server but for the loaded models.
-func (f *serveFlags) resolve(args []string) error {
+func (f *serveFlags) resolve(command string, args []string) error {
 	switch {
 	case len(args) == 0:
-		return errors.New("serve needs a MODEL, a hub id, a folder or a GGUF file; see stoic serve --help")
+		return fmt.Errorf("%s needs a MODEL, a hub id, a folder or a GGUF file; see stoic %[1]s --help", command)
 	case len(args) > 1 && len(f.names) > 0:
 		return errors.New("--served-model-name names one model; with several, write each as NAME=MODEL")
 	}

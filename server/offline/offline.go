@@ -100,12 +100,15 @@ type Reply struct {
 
 	// Seeded says that the request had no seed of its own.
 	Seeded bool
-	// Tokens has what each choice generated, and Spellings the bytes of each of those.
-	Tokens    [][]int
-	Spellings [][][]byte
+	// Tokens has what each choice generated, and Shown the text of each of those.
+	Tokens [][]int
+	Shown  [][]Shown
 	// ListsTokens says that Body has the tokens too.
 	ListsTokens bool
 }
+
+// Shown is a token's text.
+type Shown = generation.Shown
 
 // Answer waits for the whole reply. If ctx ends first, that is an error's.
 func (s *Server) Answer(ctx context.Context, request Request) Reply {
@@ -120,7 +123,7 @@ func (s *Server) Answer(ctx context.Context, request Request) Reply {
 	if failure != nil {
 		return Reply{Status: failure.Status, Body: body, Code: failure.Code, Message: failure.Message}
 	}
-	return Reply{Status: http.StatusOK, Body: body, Seeded: terms.Seeded, Tokens: terms.Tokens, Spellings: terms.Spellings, ListsTokens: use.listsTokens}
+	return Reply{Status: http.StatusOK, Body: body, Seeded: terms.Seeded, Tokens: terms.Tokens, Shown: terms.Shown, ListsTokens: use.listsTokens}
 }
 
 // withFields adds fields at the end of an object, where they win over others of their names.

@@ -16,9 +16,15 @@ type Offline struct {
 
 	// Seeded says that Seeds were used.
 	Seeded bool
-	// Tokens has what each choice generated, and Spellings the bytes of each of those.
-	Tokens    [][]int
-	Spellings [][][]byte
+	// Tokens has what each choice generated, and Shown the text of each of those.
+	Tokens [][]int
+	Shown  [][]Shown
+}
+
+// Shown is what a token spells, and what it added to its choice's thought, answer or arguments.
+type Shown struct {
+	Spelling []byte
+	Added    string
 }
 
 type offlineKey struct{}
@@ -55,11 +61,16 @@ func (o *Offline) record(event engine.Event) (kept int) {
 	}
 	c := event.Choice
 	for len(o.Tokens) <= c {
-		o.Tokens, o.Spellings = append(o.Tokens, []int{}), append(o.Spellings, nil)
+		o.Tokens, o.Shown = append(o.Tokens, []int{}), append(o.Shown, nil)
 	}
 	if event.Token == nil || event.Echo {
 		return 0
 	}
-	o.Tokens[c], o.Spellings[c] = append(o.Tokens[c], event.Token.ID), append(o.Spellings[c], event.Token.Bytes)
-	return 32
+	shown := Shown{event.Token.Bytes, event.Reasoning + event.Text}
+	for _, call := range event.ToolCalls {
+		shown.Added += call.Arguments
+	}
+	o.Tokens[c], o.Shown[c] = append(o.Tokens[c], event.Token.ID), append(o.Shown[c], shown)
+	const perToken = 48
+	return perToken + len(shown.Added)
 }
