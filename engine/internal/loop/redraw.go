@@ -47,7 +47,7 @@ func (j *Job) Redraw(ctx context.Context, choice int, saved []int, vocabulary in
 // findMasks follows the tokens through the job's grammar, and drops them from the first that it bans.
 func (r *savedReply) findMasks(ctx context.Context, j *Job) (err error) {
 	if constraint := j.Prompt.Constraint; constraint != nil {
-		r.masks, err = constraint.Masks(ctx, j.Options.Account, r.tokens)
+		r.masks, err = constraint.Masks(ctx, r.tokens, func(bytes int64) error { return j.Options.Account.Take(ctx, bytes) })
 		r.tokens = r.tokens[:len(r.masks)-1]
 	}
 	return err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/stoic-llm/stoic/engine/budget"
 	"github.com/stoic-llm/stoic/engine/internal/grammar"
 )
 
@@ -37,7 +36,8 @@ func (p *Prompt) replyMasks(ctx context.Context, r *Request) ([][]uint32, error)
 	if err := r.Account.Take(ctx, perMask*int64(len(reply))); err != nil {
 		return nil, err
 	}
-	masks, err := p.Constraint.Masks(ctx, r.Account, reply)
+	// Each token may have a mask of its own, so these are held to the limit on a reply's memory.
+	masks, err := p.Constraint.Masks(ctx, reply, r.Account.Grow)
 	if errors.Is(err, grammar.ErrNoToken) { // the reply has come to a dead end
 		return masks, nil
 	}
@@ -46,8 +46,8 @@ func (p *Prompt) replyMasks(ctx context.Context, r *Request) ([][]uint32, error)
 
 // Masks follows a known reply, without stop tokens, so that its steps never wait for a mask. It
 // returns the mask before each token and after the last, but ends at a token that is banned, or
-// at an error. The account pays for them, since they are kept even if the grammar's cache drops them.
-func (c *Constraint) Masks(ctx context.Context, account *budget.Account, reply []int32) (masks [][]uint32, err error) {
+// at an error. Each is paid for, since they are kept even if the grammar's cache drops them.
+func (c *Constraint) Masks(ctx context.Context, reply []int32, pay func(bytes int64) error) (masks [][]uint32, err error) {
 	state, paid := c.Start, map[*uint32]bool{}
 	masks = append(make([][]uint32, 0, len(reply)+1), state.Mask)
 	for _, token := range reply {
@@ -59,7 +59,7 @@ func (c *Constraint) Masks(ctx context.Context, account *budget.Account, reply [
 		}
 		if mask := state.Mask; len(mask) > 0 && !paid[&mask[0]] {
 			paid[&mask[0]] = true
-			if err := account.Take(ctx, 4*int64(len(mask))); err != nil {
+			if err := pay(4 * int64(len(mask))); err != nil {
 				return masks, err
 			}
 		}
