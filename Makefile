@@ -32,7 +32,7 @@ ON_QEMU := GOOS=linux GOARCH=arm64 go test -count=1 -exec qemu-aarch64
 # For systems whose code is never run. The cross-builds in cmd/stoic/e2e reuse what this compiles.
 VET_UNOPTIMISED := go vet '-gcflags=all=-N -l -dwarf=false' ./...
 
-.PHONY: build test test-race test-load test-soak test-real test-experts test-agents test-dynamo test-gpustack test-pictures test-retrieval test-eval test-arm64 test-arm64-real test-cuda test-cuda-shards emulator gpu-kit lint generate bench bench-engine bench-retrieval bench-cuda-host
+.PHONY: build test test-race test-load test-soak test-real test-experts test-agents test-dynamo test-gpustack test-pictures test-retrieval test-eval test-arm64 test-arm64-real test-cuda test-cuda-shards emulator gpu-kit lint generate bench bench-engine bench-retrieval bench-batch bench-cuda-host
 
 build:
 ifneq ($(and $(NVCC),$(filter linux/amd64,$(shell go env GOOS)/$(shell go env GOARCH))),)
@@ -154,6 +154,11 @@ bench-engine: $(TOKENIZERS)/installed
 # `make bench-retrieval BENCH=--help` lists the flags.
 bench-retrieval: build $(if $(filter file,$(origin EVAL_PYTHON)),$(TOOLS)/eval/installed)
 	"$(EVAL_PYTHON)" models/testdata/time_retrieval.py $(BENCH)
+
+bench-batch:
+	STOIC_TEST_MODEL=$$(go run ./cmd/stoic pull $(REAL_MODEL)) && export STOIC_TEST_MODEL && \
+		go test -run '^$$' -bench 'BatchThroughput|Verify' -benchtime 3x -timeout 30m ./cmd/stoic
+	go test -run '^$$' -bench BatchMemory -benchtime 1x -timeout 30m ./cmd/stoic
 
 bench-cuda-host: emulator
 	$(ON_EMULATOR) go test -tags cuda -run '^$$' -bench HostWork -benchtime 10x ./engine

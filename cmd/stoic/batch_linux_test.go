@@ -18,6 +18,19 @@ import (
 	"github.com/stoic-llm/stoic/models/modeltest"
 )
 
+// A limit on the size of files fails a write part-way, as a full disk does.
+func TestABatchThatRunsOutOfRoomSaysSoAndCanBeFinished(t *testing.T) {
+	out := filepath.Join(t.TempDir(), "out")
+	args := []string{"run-batch", "-i", writeBatch(t, mixedBatch(20)), "-o", out, "--model", "m=" + modeltest.Folder(t, "qwen3"), "--threads", "1"}
+	limited := stoicProcess(t, args...)
+	limited.Path, limited.Args = "/bin/sh", append([]string{"sh", "-c", `ulimit -f 40 && exec "$@"`, "sh"}, limited.Args...)
+	log, _ := limited.CombinedOutput()
+	require.Equal(t, 2, limited.ProcessState.ExitCode(), string(log))
+	require.Regexp(t, `cannot write .*out: file too large; its results are kept`, string(log))
+	require.Regexp(t, `kept=[1-9]`, succeed(t, "", args...).err.String())
+	require.Len(t, savedBodies(t, out), 20)
+}
+
 func realModel(b *testing.B) string {
 	if os.Getenv("STOIC_TEST_MODEL") == "" {
 		b.Skip("needs a real model: run `make bench-batch`, which sets STOIC_TEST_MODEL")
@@ -124,13 +137,15 @@ func BenchmarkVerify(b *testing.B) {
 }
 
 // BenchmarkBatchMemory reports the peak resident memory of run-batch, with a tiny model and one token for each line.
+// The cache is small, since the default one for such a model has millions of tokens, whose bookkeeping would be most of the heap.
 func BenchmarkBatchMemory(b *testing.B) {
 	model, peak := modeltest.Folder(b, "qwen3"), regexp.MustCompile(`VmHWM:\s*(\d+)`)
 	for _, count := range []int{1e3, 1e5, 1e6} {
 		b.Run(fmt.Sprint(count), func(b *testing.B) {
 			in, kib := writeBatch(b, slices.Repeat([]batchLine{completionOf([]int{5}, `"max_tokens":1`)}, count)), 0
 			for b.Loop() {
-				command, ended := stoicProcess(b, "run-batch", "-i", in, "-o", filepath.Join(b.TempDir(), "out"), "--model", "m="+model, "--threads", "1"), make(chan error)
+				command := stoicProcess(b, "run-batch", "-i", in, "-o", filepath.Join(b.TempDir(), "out"), "--model", "m="+model, "--threads", "1", "--kv-cache-tokens", "8K")
+				ended := make(chan error)
 				require.NoError(b, command.Start())
 				go func() { ended <- command.Wait() }()
 				// The figure that wait gives would count this process's memory too.

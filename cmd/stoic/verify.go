@@ -64,7 +64,7 @@ func (a *app) verify(ctx context.Context, f *batchFlags) error {
 	say(fmt.Sprintf("verified: %d; faults: %d; not checked: %d", v.Verified, v.Faults, v.Foreign+v.Unchecked))
 	switch {
 	case v.Faults > 0:
-		return statusError{fmt.Errorf("%s is not what the model gives for %s", f.output, f.input), statusFaults}
+		return statusError{fmt.Errorf("%s failed verification; standard output names each fault", f.output), statusFaults}
 	case v.Foreign > 0:
 		return statusError{errors.New("replies have another fingerprint, so this model cannot check them; " +
 			"use the weights, flags, kind of device and version of Stoic that made them"), statusFingerprint}

@@ -11,13 +11,13 @@
 //
 // The files, in the order of their use:
 //
-//	source.go   a file or a pipe becomes lines of UTF-8
+//	source.go   a file or a pipe becomes lines of UTF-8, unless form.go finds that it is not JSONL
 //	request.go  a line becomes a request, or a reason why it is none
 //	input.go    the requests of a file, found by custom_id through scratch.go's tables
 //	pool.go     requests are kept in flight, and tried again
 //	record.go   a reply becomes a line of the output, and back
 //	output.go   the output is locked, appended to and put in order
-//	run.go      run-batch
+//	run.go      run-batch, which has resume.go take over an earlier run's results
 //	verify.go   verify, which has compare.go find the first difference
 package batch
 

@@ -42,6 +42,7 @@ func FuzzLines(f *testing.F) {
 			_ = s.checkForm(l)
 			req := parseRequest(l)
 			require.Positive(t, req.choices)
+			require.Len(t, req.digest(), 32)
 			if req.problem == nil {
 				require.Regexp(t, `(?s)^\{.*\}$`, string(req.body))
 			}

@@ -80,11 +80,15 @@ func (p *pool) answer(request offline.Request) (offline.Reply, error) {
 	}
 }
 
+const nameAdvice = "; name the model with --model NAME=MODEL"
+
 // failureOf returns the error in a reply, or nil.
 func failureOf(reply offline.Reply) *wireError {
 	switch {
 	case reply.Status == http.StatusOK:
 		return nil
+	case reply.Code == "model_not_found":
+		return &wireError{reply.Code, reply.Message + nameAdvice}
 	case reply.Status >= http.StatusInternalServerError:
 		return &wireError{cmp.Or(reply.Code, "server_error"), reply.Message}
 	}

@@ -53,12 +53,42 @@ func parseRequest(l line) request {
 	return r
 }
 
-// digest identifies what a request asks for. The order of keys counts, as it does in a schema.
+// digest identifies what a request asks for. Spaces and the escaping of characters do not count,
+// since tools that save a file again change those. The order of keys does, as it does in a schema.
 func (r request) digest() string {
-	compact := bytes.NewBufferString(r.url + " ")
-	_ = json.Compact(compact, r.body) // it has been parsed
-	sum := sha256.Sum256(compact.Bytes())
-	return hex.EncodeToString(sum[:16])
+	var compact bytes.Buffer
+	_ = json.Compact(&compact, r.body) // it has been parsed
+	sum := sha256.New()
+	fmt.Fprint(sum, r.url, " ")
+	for rest := compact.Bytes(); len(rest) > 0; {
+		var between []byte
+		var found bool
+		between, rest, found = bytes.Cut(rest, []byte(`"`))
+		sum.Write(between)
+		if found {
+			var text []byte
+			text, rest = cutText(rest)
+			fmt.Fprintf(sum, `"%d:`, len(text))
+			sum.Write(text)
+		}
+	}
+	return hex.EncodeToString(sum.Sum(nil)[:16])
+}
+
+// cutText takes valid JSON from just after a string's opening quote. It returns the string's value, and what follows it.
+func cutText(data []byte) (text, rest []byte) {
+	end, escaped := 0, false
+	for ; data[end] != '"'; end++ {
+		if data[end] == '\\' {
+			end, escaped = end+1, true
+		}
+	}
+	if !escaped {
+		return data[:end], data[end+1:]
+	}
+	var value string
+	_ = json.Unmarshal(append([]byte(`"`), data[:end+1]...), &value)
+	return []byte(value), data[end+1:]
 }
 
 // id is a function of the custom_id, so that runs differ in as little as they can.

@@ -59,11 +59,11 @@ func (r *runner) adopt(l line, saved record, unreadable error) error {
 	case err != nil:
 		return fmt.Errorf("cannot be checked: %w", err)
 	case req.digest() != saved.origin.Request:
-		return fmt.Errorf("is of another input: it answers another request than line %d of %s, whose custom_id %.80q it has", req.line, r.in.name, saved.customID)
+		return fmt.Errorf("is of another input: the url or the body of %.80q, or the order of its keys, has changed in line %d of %s", saved.customID, req.line, r.in.name)
 	}
 	switch own, err := r.cfg.Server.Fingerprint(req.model); {
 	case err != nil:
-		return fmt.Errorf("is of a model that is not loaded: %w", err)
+		return fmt.Errorf("is of a model that is not loaded: %w%s", err, nameAdvice)
 	case own != saved.fingerprint():
 		return fmt.Errorf("has %w: %.80s, where the model's is %s", ErrFingerprint, saved.fingerprint(), own)
 	}

@@ -101,15 +101,15 @@ func TestResultsOfAnotherBatchAreNeverOverwritten(t *testing.T) {
 	honest := j.output()
 	retrained := newJob(t, enginetest.Options{Dir: modeltest.Retrained(t, "qwen3", modeltest.Negate(3))}).Server
 	for want, change := range map[string]func(*job){
-		`has no custom_id "c2"`:               func(j *job) { j.write(j.in, lines[:2]...) },
-		"answers another request than line 2": func(j *job) { j.write(j.in, lines[0], strings.Replace(lines[1], "é", "e", 1), lines[2]) },
-		"--seed 0, not 5":                     func(j *job) { j.Seed = new(int64(5)) },
-		"has another fingerprint":             func(j *job) { j.Server = retrained },
-		"is a second result":                  func(j *job) { j.writeRaw(j.out, honest+honest) },
-		"was not written by stoic run-batch":  func(j *job) { j.writeRaw(j.out, strings.ReplaceAll(honest, `"stoic":`, `"other":`)) },
-		"a newer Stoic wrote it":              func(j *job) { j.writeRaw(j.out, strings.ReplaceAll(honest, `"version":1`, `"version":2`)) },
-		"line 1 is no record":                 func(j *job) { j.writeRaw(j.out, "my notes") },
-		"line 2 is no record":                 func(j *job) { j.writeRaw(j.out, strings.Replace(honest, "\n", "\n"+recordStart+"\n", 1)) },
+		`has no custom_id "c2"`:              func(j *job) { j.write(j.in, lines[:2]...) },
+		"has changed in line 2":              func(j *job) { j.write(j.in, lines[0], strings.Replace(lines[1], "é", "e", 1), lines[2]) },
+		"--seed 0, not 5":                    func(j *job) { j.Seed = new(int64(5)) },
+		"has another fingerprint":            func(j *job) { j.Server = retrained },
+		"is a second result":                 func(j *job) { j.writeRaw(j.out, honest+honest) },
+		"was not written by stoic run-batch": func(j *job) { j.writeRaw(j.out, strings.ReplaceAll(honest, `"stoic":`, `"other":`)) },
+		"a newer Stoic wrote it":             func(j *job) { j.writeRaw(j.out, strings.ReplaceAll(honest, `"version":1`, `"version":2`)) },
+		"line 1 is no record":                func(j *job) { j.writeRaw(j.out, "my notes") },
+		"line 2 is no record":                func(j *job) { j.writeRaw(j.out, strings.Replace(honest, "\n", "\n"+recordStart+"\n", 1)) },
 	} {
 		other := *j
 		other.write(j.in, lines...)
@@ -233,7 +233,7 @@ func TestOrdinaryVariantsOfAFileGiveTheSameResultsOrTheCause(t *testing.T) {
 	for name, text := range map[string]string{
 		"marks": byteOrderMark + strings.Join(lines, "\n"+byteOrderMark), "CRLF": strings.ReplaceAll(plain, "\n", "\r\n"),
 		"blank lines": "\n" + strings.ReplaceAll(plain, "\n", "\n \t\n"), "no last line feed": strings.TrimSpace(plain),
-		"spaces": strings.ReplaceAll(plain, `":`, `": `), "gzip": packed.String(),
+		"spaces": strings.ReplaceAll(plain, `":`, `": `), "escapes": strings.NewReplacer("é", `\u00e9`, "/", `\/`).Replace(plain), "gzip": packed.String(),
 		"UTF-16LE": utf16(unicode.LittleEndian, unicode.UseBOM), "UTF-16BE": utf16(unicode.BigEndian, unicode.UseBOM),
 	} {
 		j.writeRaw(j.in, text)

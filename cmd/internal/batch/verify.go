@@ -164,7 +164,7 @@ func (v *verifier) startReply(req request, saved record, recordBytes int64) erro
 	case req.problem != nil:
 		v.note(&v.verdict.Unchecked, "%s: it was not checked: %v", v.name(req), req.problem)
 	case err != nil:
-		v.note(&v.verdict.Unchecked, "%s: it was not checked: %v; name the model with --model NAME=MODEL", v.name(req), err)
+		v.note(&v.verdict.Unchecked, "%s: it was not checked: %v%s", v.name(req), err, nameAdvice)
 	case own != saved.fingerprint():
 		if v.verdict.FirstForeign == "" {
 			v.verdict.FirstForeign = fmt.Sprintf("%s has %.80s, and the model has %s", v.name(req), cmp.Or(saved.fingerprint(), "none"), own)
