@@ -32,7 +32,7 @@ ON_QEMU := GOOS=linux GOARCH=arm64 go test -count=1 -exec qemu-aarch64
 # For systems whose code is never run. The cross-builds in cmd/stoic/e2e reuse what this compiles.
 VET_UNOPTIMISED := go vet '-gcflags=all=-N -l -dwarf=false' ./...
 
-.PHONY: build test test-race test-load test-soak test-real test-experts test-agents test-dynamo test-gpustack test-pictures test-retrieval test-eval test-arm64 test-arm64-real test-cuda test-cuda-shards emulator gpu-kit lint generate bench bench-engine bench-retrieval bench-batch bench-cuda-host
+.PHONY: build test test-race test-load test-soak test-real test-experts test-agents test-dynamo test-gpustack test-pictures test-retrieval test-eval test-training test-arm64 test-arm64-real test-cuda test-cuda-shards emulator gpu-kit lint generate bench bench-engine bench-retrieval bench-batch bench-cuda-host
 
 build:
 ifneq ($(and $(NVCC),$(filter linux/amd64,$(shell go env GOOS)/$(shell go env GOARCH))),)
@@ -93,6 +93,10 @@ test-retrieval:
 # Not in .ci/run: torch is gigabytes to install, and the harness takes minutes.
 test-eval: $(if $(filter file,$(origin EVAL_PYTHON)),$(TOOLS)/eval/installed)
 	STOIC_TEST_EVAL="$(EVAL_PYTHON)" go test -C cmd/stoic/e2e -count=1 -timeout 30m -v -run EvaluationHarness .
+
+# Not in .ci/run either, for the same torch.
+test-training: $(if $(filter file,$(origin EVAL_PYTHON)),$(TOOLS)/eval/installed)
+	STOIC_TEST_EVAL="$(EVAL_PYTHON)" go test -C cmd/stoic/e2e -count=1 -timeout 20m -v -run TrainingLoop .
 
 # Emulation is slow, so it takes the smaller of the conformance suite's shapes.
 test-arm64:
