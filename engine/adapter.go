@@ -54,7 +54,7 @@ func (m *Model) LoadAdapter(ctx context.Context, name, path string) (*Model, err
 
 // loadAdapter gives an adapter its first files, or replaces them. The caller holds b.changing.
 func (b *base) loadAdapter(ctx context.Context, a *adapter, path string, replaces bool) error {
-	files, err := models.ReadAdapter(ctx, path, hub.Options{CacheDir: b.source.Config.DownloadDir, Logger: b.engine.logger})
+	files, err := models.ReadAdapter(ctx, path, hub.Options{CacheDir: b.source.Config.DownloadDir, Logger: b.engine.logger, Confirm: replaces})
 	if err != nil {
 		return err
 	}

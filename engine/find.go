@@ -8,6 +8,7 @@ import (
 
 	"github.com/stoic-llm/stoic/engine/internal/memory"
 	"github.com/stoic-llm/stoic/engine/internal/toolcall"
+	"github.com/stoic-llm/stoic/kernels"
 	"github.com/stoic-llm/stoic/models"
 	"github.com/stoic-llm/stoic/models/chat"
 	"github.com/stoic-llm/stoic/models/hub"
@@ -17,8 +18,8 @@ import (
 type finder struct {
 	engine *Engine
 	all    []*finding
-	// beforeFit, unless it is nil, waits for memory that is about to be freed.
-	beforeFit func() error
+	// replaces is zero, or the limits of the model that the one to find will replace.
+	replaces kernels.Limits
 }
 
 // finding is a source whose small files are on disk.
@@ -44,7 +45,7 @@ func (f *finder) findAll(ctx context.Context, sources []Source) ([]memory.Claim,
 			return nil, err
 		}
 	}
-	claims, err := claimsOf(mains)
+	claims, err := f.claimsOf(mains)
 	if err == nil {
 		f.logNotices()
 	}
@@ -78,6 +79,7 @@ func (f *finder) find(ctx context.Context, source Source, textOnly bool) (*findi
 		return nil, nil, err
 	}
 	from := hub.Options{Revision: config.Revision, CacheDir: config.DownloadDir, Logger: f.engine.logger}
+	from.Confirm = f.replaces.Pages > 0 // a stale copy would pass for the new weights
 	if progress, ok := config.Progress.(DownloadProgress); ok {
 		from.Progress = func(p hub.Progress) { progress.Downloaded(p.File, p.Done, p.Total) }
 	}
@@ -97,10 +99,7 @@ func (f *finder) find(ctx context.Context, source Source, textOnly bool) (*findi
 
 // fetchIfTheyFit downloads the weights, unless their headers show that the device could not hold them.
 func (f *finder) fetchIfTheyFit(mains []*finding) error {
-	claims, err := claimsOf(mains)
-	if err == nil && f.beforeFit != nil {
-		err = f.beforeFit()
-	}
+	claims, err := f.claimsOf(mains)
 	if err != nil {
 		return err
 	}
@@ -113,13 +112,13 @@ func (f *finder) fetchIfTheyFit(mains []*finding) error {
 	return err
 }
 
-func claimsOf(mains []*finding) (claims []memory.Claim, err error) {
+func (f *finder) claimsOf(mains []*finding) (claims []memory.Claim, err error) {
 	for _, main := range mains {
 		c := main.Config
 		claim := memory.Claim{
 			Name: main.Model, Found: main.Found, MaxModelLen: c.MaxModelLen, MaxNumSeqs: c.MaxNumSeqs,
 			MaxNumBatchedTokens: c.MaxNumBatchedTokens, KVCacheTokens: c.KVCacheTokens, MaxMambaCacheSize: c.MaxMambaCacheSize, MaxPixels: c.MaxPixels,
-			MaxLoRAs: c.MaxLoRAs, MaxLoRARank: c.MaxLoRARank, Twice: c.ReserveForUpdates,
+			MaxLoRAs: c.MaxLoRAs, MaxLoRARank: c.MaxLoRARank, Twice: c.ReserveForUpdates, Replaces: f.replaces,
 		}
 		if claim.Model, err = main.Open(); err != nil {
 			return nil, err

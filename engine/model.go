@@ -7,6 +7,7 @@ import (
 	"github.com/stoic-llm/stoic/engine/internal/kvevents"
 	"github.com/stoic-llm/stoic/engine/internal/loop"
 	"github.com/stoic-llm/stoic/engine/internal/seam"
+	"github.com/stoic-llm/stoic/kernels"
 )
 
 // Model is a loaded model, or one with an adapter. It is safe for concurrent use, and
@@ -20,6 +21,7 @@ type Model struct {
 type base struct {
 	engine *Engine
 	source Source
+	limits kernels.Limits // of the first instance
 	hooks  seam.Hooks
 	events *kvevents.Publisher // may be nil
 	// changing is held while weights or an adapter are loaded. Unlike a mutex, a channel can be given up on.
@@ -37,6 +39,12 @@ func (b *base) latest() *instance {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.current
+}
+
+func (b *base) beforeLatest() *instance {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.retiring
 }
 
 // lease is the weights and adapter that a request runs on. They stay on the device until it is released.

@@ -12,13 +12,16 @@ import (
 // Tokenize returns the prompt that Generate would run, however long it is. A long
 // prompt may wait for others of its size. Cancelling ctx ends the wait, and the work.
 func (m *Model) Tokenize(ctx context.Context, request Request) ([]int, error) {
-	current := m.base.latest()
-	if err := current.require(TaskGenerate); err != nil && len(request.Messages) > 0 {
+	return m.base.latest().tokenize(ctx, request)
+}
+
+func (m *instance) tokenize(ctx context.Context, request Request) ([]int, error) {
+	if err := m.require(TaskGenerate); err != nil && len(request.Messages) > 0 {
 		return nil, err
 	}
-	account, done := current.engine.accountFor(ctx)
+	account, done := m.engine.accountFor(ctx)
 	defer done()
-	tokens, err := current.prompts.Tokenize(ctx, request.forPrompt(account, nil), prompt.Input{Text: request.Prompt, Tokens: request.Tokens})
+	tokens, err := m.prompts.Tokenize(ctx, request.forPrompt(account, nil), prompt.Input{Text: request.Prompt, Tokens: request.Tokens})
 	return prompt.ConvertIDs[int](tokens), publicError(err)
 }
 

@@ -28,15 +28,34 @@ func (m *Model) UpdateWeights(ctx context.Context, path string) error {
 	if err := b.latest().require(TaskGenerate); err != nil {
 		return fmt.Errorf("only a model that generates text takes new weights, and %w", err)
 	}
+	for {
+		// Waiting comes first, so that it holds up no change of an adapter.
+		if m.adapter == nil {
+			if err := b.awaitRetiring(ctx); err != nil {
+				return err
+			}
+		}
+		if tried, err := m.tryUpdate(ctx, path); tried {
+			return err
+		}
+	}
+}
+
+// tryUpdate does nothing if another update has come first, and left weights that are still in use.
+func (m *Model) tryUpdate(ctx context.Context, path string) (tried bool, err error) {
+	b := m.base
 	done, err := b.beginChange(ctx)
 	if err != nil {
-		return err
+		return true, err
 	}
 	defer done()
-	if m.adapter != nil {
-		return b.loadAdapter(ctx, m.adapter, path, true)
+	switch {
+	case m.adapter != nil:
+		return true, b.loadAdapter(ctx, m.adapter, path, true)
+	case b.beforeLatest() != nil:
+		return false, nil
 	}
-	return b.replace(ctx, path)
+	return true, b.replace(ctx, path)
 }
 
 func (b *base) beginChange(ctx context.Context) (done func(), err error) {
@@ -48,16 +67,15 @@ func (b *base) beginChange(ctx context.Context) (done func(), err error) {
 	}
 }
 
-// replace loads an instance with the limits of the current one, and moves to it.
+// replace loads an instance with the context length of the current one, and moves to it.
 func (b *base) replace(ctx context.Context, path string) error {
 	e, source, old := b.engine, Source{path, b.source.Config}, b.latest().info
 	config := &source.Config
-	config.MaxModelLen, config.KVCacheTokens, config.MaxMambaCacheSize, config.MaxPixels = old.MaxModelLen, old.KVCacheTokens, old.MambaCacheSize, old.MaxPixels
-	config.DummyWeights, config.Progress, config.ReserveForUpdates = false, nil, false
+	config.MaxModelLen, config.DummyWeights, config.Progress, config.ReserveForUpdates = old.MaxModelLen, false, nil, false
 	if path != b.source.Model {
 		config.Revision = ""
 	}
-	finder := &finder{engine: e, beforeFit: func() error { return b.awaitRetiring(ctx) }}
+	finder := &finder{engine: e, replaces: b.limits}
 	defer finder.close()
 	claims, err := finder.findAll(ctx, []Source{source})
 	if err != nil {
@@ -66,15 +84,12 @@ func (b *base) replace(ctx context.Context, path string) error {
 	if err := checkSuccessor(old, claims[0]); err != nil {
 		return fmt.Errorf("%s %w; serve it as a model of its own", path, err)
 	}
-	if err := b.awaitRetiring(ctx); err != nil {
-		return err
-	}
 
 	e.loading.Lock()
 	defer e.loading.Unlock()
 	limits, err := e.fit(claims, slog.New(slog.DiscardHandler))
 	if err != nil {
-		return fmt.Errorf("beside the old weights, and with their limits: %w", err)
+		return fmt.Errorf("beside the old weights, and with their context length: %w", err)
 	}
 	next, err := e.start(ctx, claims[0], *config, limits[0], b.hooks)
 	if err != nil {
@@ -100,12 +115,11 @@ func checkSuccessor(old Info, next memory.Claim) error {
 }
 
 func (b *base) awaitRetiring(ctx context.Context) error {
-	b.mu.Lock()
-	retiring := b.retiring
-	b.mu.Unlock()
+	retiring := b.beforeLatest()
 	if retiring == nil {
 		return nil
 	}
+	b.engine.logger.Info("the update waits for the requests that still run on the weights before last")
 	select {
 	case <-retiring.freed:
 		return nil
@@ -116,6 +130,11 @@ func (b *base) awaitRetiring(ctx context.Context) error {
 
 // moveTo gives an instance the adapters, and then the new requests.
 func (b *base) moveTo(ctx context.Context, next *instance) error {
+	if b.latest().tryChat(ctx) == nil {
+		if err := next.tryChat(ctx); err != nil {
+			return fmt.Errorf("unlike the old model, the new one cannot chat; save the tokenizer and its template with it: %w", err)
+		}
+	}
 	if err := next.tryOneToken(ctx); err != nil {
 		return err
 	}
@@ -152,6 +171,11 @@ func (b *base) moveTo(ctx context.Context, next *instance) error {
 	}
 	go b.retire(old)
 	return nil
+}
+
+func (m *instance) tryChat(ctx context.Context) error {
+	_, err := m.tokenize(ctx, Request{Messages: []Message{TextMessage("user", "Hello")}})
+	return err
 }
 
 // tryOneToken fails on weights whose logits are not finite, as after a training run that has diverged.

@@ -54,7 +54,12 @@ func TestAFailedUpdateLeavesTheOldWeightsServing(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, os.Truncate(files[0], 9000))
 
+	noTemplate := modeltest.Folder(t, "qwen3")
+	_ = os.Remove(filepath.Join(noTemplate, "chat_template.jinja"))
+	require.NoError(t, os.WriteFile(filepath.Join(noTemplate, "tokenizer_config.json"), []byte("{}"), 0o600))
+
 	for message, dir := range map[string]string{
+		"cannot chat":            noTemplate,
 		"config.json":            t.TempDir(),
 		"truncated":              halfWritten,
 		"not finite":             modeltest.Retrained(t, "qwen3", func(data []byte) { copy(data, bytes.Repeat([]byte{0xff}, 64)) }),

@@ -35,9 +35,9 @@ func (f *fixture) sampled(model string, seed int) (fingerprint string, choices a
 func TestAdminRoutesNeedTheFlagAndTheKey(t *testing.T) {
 	plain, keyed, open := start(t, setup{}), startWithAdmin(t, "secret"), startWithAdmin(t)
 	for _, path := range []string{updatePath, loadPath, unloadPath, resetPath} {
-		refused(t, plain.post(path, obj{}), http.StatusNotFound)
-		refused(t, keyed.post(path, obj{}), http.StatusUnauthorized)
-		refused(t, open.post(path, obj{}, "Origin", "https://page.example"), http.StatusForbidden)
+		assert.Equal(t, http.StatusNotFound, plain.post(path, obj{}).status)
+		assert.Equal(t, http.StatusUnauthorized, keyed.post(path, obj{}).status)
+		assert.Equal(t, http.StatusForbidden, open.post(path, obj{}, "Origin", "https://page.example").status)
 	}
 	ok[obj](t, keyed.post(resetPath, nil, "Authorization", "Bearer secret"))
 	open.awaitLog("the admin routes need no key")
@@ -76,10 +76,33 @@ func TestSwappingWeightsUnderSixteenClientsFailsNoRequest(t *testing.T) {
 	for swap := range swaps {
 		before := replies.Load()
 		f.await("more replies", func() bool { return replies.Load() > before+clients })
-		assert.Contains(t, refused(t, f.post(updatePath, obj{"model_path": t.TempDir()}), http.StatusBadRequest).Message, "nothing has changed")
+		failed := f.post(updatePath, obj{"model_path": t.TempDir()})
+		assert.Equal(t, http.StatusBadRequest, failed.status)
+		assert.Equal(t, false, unmarshal[obj](t, failed.body)["success"])
+		assert.Contains(t, unmarshal[obj](t, failed.body)["message"], "nothing has changed")
 		result := ok[obj](t, f.post(updatePath, obj{"model_path": dirs[swap%len(dirs)]}))
 		fingerprint, _ := f.sampled("tiny", 0)
-		assert.Equal(t, obj{"success": true, "message": "tiny has the new weights", "system_fingerprint": fingerprint}, result)
+		assert.Equal(t, obj{"success": true, "message": "tiny has the new weights", "system_fingerprint": fingerprint, "num_paused_requests": 0.0}, result)
+	}
+}
+
+func TestARequestForAnAdapterThatIsUnloadedFinishesOrFindsNoModel(t *testing.T) {
+	f, dir := startWithAdmin(t), modeltest.ReadAdapter(t, "qwen3-qv").Dir
+	var load sync.WaitGroup
+	var done atomic.Bool
+	defer load.Wait()
+	defer done.Store(true)
+	for range 8 {
+		load.Go(func() {
+			for !done.Load() {
+				reply := f.post(chatPath, with(hello[chatPath], obj{"model": "a", "max_tokens": 1}))
+				assert.Contains(t, []int{http.StatusOK, http.StatusNotFound}, reply.status, reply.body)
+			}
+		})
+	}
+	for range 40 {
+		ok[obj](t, f.post(loadPath, obj{"lora_name": "a", "lora_path": dir}))
+		ok[obj](t, f.post(unloadPath, obj{"lora_name": "a"}))
 	}
 }
 

@@ -43,6 +43,19 @@ func (p parsed[T]) Set(text string) (err error) {
 	return err
 }
 
+// isNone says that a templated command line for vLLM has left a flag's value out.
+func isNone(text string) bool { return text == "" || text == "None" }
+
+// orNone adapts a parser to give the zero value for those.
+func orNone[T any](parse func(string) (T, error)) func(string) (T, error) {
+	return func(text string) (v T, err error) {
+		if isNone(text) {
+			return v, nil
+		}
+		return parse(text)
+	}
+}
+
 // optional adapts a parser to a target whose nil means "not given".
 func optional[T any](parse func(string) (T, error)) func(string) (*T, error) {
 	return func(text string) (*T, error) {

@@ -43,7 +43,7 @@ func (f *loadFlags) register(flags *pflag.FlagSet) {
 		"`source` of the defaults for sampling: auto for the model's, vllm for neutral ones, or a folder (default auto)")
 	flags.Var(value(&f.model.OverrideGenerationConfig, "json", parseObject), "override-generation-config",
 		`replace some of those defaults: '{"temperature": 0.6, "max_new_tokens": 512}'`)
-	flags.Var(value(&f.model.LogprobsMode, "mode", oneOf(nil, "raw_logprobs", "processed_logprobs", "raw_logits", "processed_logits")), "logprobs-mode",
+	flags.Var(value(&f.model.LogprobsMode, "mode", orNone(oneOf(nil, "raw_logprobs", "processed_logprobs", "raw_logits", "processed_logits"))), "logprobs-mode",
 		"what logprobs hold: raw_logprobs, processed_logprobs, raw_logits or processed_logits (default raw_logprobs)")
 	flags.Var(value(&f.model.ChatTemplate, "template", readTemplate), "chat-template",
 		"Jinja source, or a file of it, to replace the model's own template")
@@ -68,9 +68,9 @@ func (f *loadFlags) register(flags *pflag.FlagSet) {
 		"auto, cpu or cuda (default auto)")
 	flags.Var(value(&f.engine.Threads, "int", wholeNumber(0, maxThreads)), "threads",
 		"CPU threads to compute on (default the physical cores)")
-	flags.Var(value(&f.engine.TensorParallelSize, "int", wholeNumber(1, maxShards)), "tensor-parallel-size",
+	flags.Var(value(&f.engine.TensorParallelSize, "int", orNone(wholeNumber(1, maxShards))), "tensor-parallel-size",
 		"split each model over this many GPUs, or NUMA nodes; answers do not change (default 1)")
-	flags.Var(value(&f.pipelineStages, "int", wholeNumber(1, maxShards)), "pipeline-parallel-size", "")
+	flags.Var(value(&f.pipelineStages, "int", orNone(wholeNumber(1, maxShards))), "pipeline-parallel-size", "")
 	flags.Lookup("pipeline-parallel-size").Hidden = true
 	f.log.register(flags)
 }

@@ -5,13 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/stoic-llm/stoic/engine"
-	"github.com/stoic-llm/stoic/kernels"
 	"github.com/stoic-llm/stoic/server"
 )
 
@@ -37,11 +37,14 @@ type loraModule struct {
 func (f *loraFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.enabled, "enable-lora", false, "keep room for LoRA adapters")
 	flags.Func("lora-modules", "adapters to serve as models, each as `NAME=PATH`: a PEFT folder or a hub id", f.addModule)
-	flags.Var(value(&f.most, "int", wholeNumber(1, 1<<16)), "max-loras", "adapters that a GPU keeps room for (default and least 8)")
-	flags.Var(value(&f.rank, "int", wholeNumber(1, kernels.MaxRank)), "max-lora-rank", "the rank that it keeps room for (default 16)")
+	flags.Var(value(&f.most, "int", orNone(wholeNumber(0, math.MaxInt32))), "max-loras", "adapters that a GPU keeps room for (default and least 8)")
+	flags.Var(value(&f.rank, "int", orNone(wholeNumber(0, math.MaxInt32))), "max-lora-rank", "the rank that it keeps room for (default 16)")
 }
 
 func (f *loraFlags) addModule(text string) error {
+	if isNone(text) {
+		return nil
+	}
 	var module loraModule
 	if !strings.HasPrefix(strings.TrimSpace(text), "{") {
 		module.Name, module.Path, _ = strings.Cut(text, "=")

@@ -47,3 +47,13 @@ func TestEachAdapterFindsItsBase(t *testing.T) {
 	require.ErrorContains(t, err, "given twice")
 	require.ErrorContains(t, new(loraFlags).addModule("./sql"), "want NAME=PATH")
 }
+
+func TestFlagsThatATemplateLeftEmptyAskForNothing(t *testing.T) {
+	plain := parseServe(t, "m")
+	for _, flag := range []string{"lora-modules", "max-loras", "max-lora-rank", "logprobs-mode", "kv-events-config", "tensor-parallel-size", "pipeline-parallel-size"} {
+		for _, value := range []string{"", "None"} {
+			assert.Equal(t, plain, parseServe(t, "m", "--"+flag, value), flag)
+		}
+	}
+	assert.Zero(t, parseServe(t, "m --max-loras 0 --max-lora-rank 1024").model.MaxLoRARank)
+}

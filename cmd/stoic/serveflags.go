@@ -81,7 +81,7 @@ func (f *serveFlags) register(flags *pflag.FlagSet) {
 		"how long requests in flight may go on after SIGTERM (default 25)")
 	flags.BoolFunc("enable-prefix-caching", "share the work on equal prefixes (the default)", f.setPrefixCaching(true))
 	flags.BoolFunc("no-enable-prefix-caching", "compute every prompt afresh", f.setPrefixCaching(false))
-	flags.Var(value(&f.model.KVEventsConfig, "json", parseObject), "kv-events-config",
+	flags.Var(value(&f.model.KVEventsConfig, "json", orNone(parseObject)), "kv-events-config",
 		`tell routers what the cache holds, tokens included: '{"enable_kv_cache_events": true, "endpoint": "tcp://*:5557"}'`)
 	flags.Var(value(&f.engine.GPUMemoryUtilization, "share", share), "gpu-memory-utilization",
 		"share of a GPU's memory to take (default 0.9)")

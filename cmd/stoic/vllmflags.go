@@ -215,7 +215,7 @@ func (f *vllmFlag) judge(name string) error {
 		return fmt.Errorf("%s must be left out: %s", name, f.reason)
 	}
 	switch {
-	case f.reason == "" || f.given == "" || f.given == "None" || f.kind == "bool" && f.given == "false":
+	case f.reason == "" || isNone(f.given) || f.kind == "bool" && f.given == "false":
 		return nil
 	case json.Valid([]byte(f.given)) && strings.HasPrefix(strings.TrimSpace(f.given), "{") && f.accepted[""] == nil:
 		return eachKey(f.given, check)

@@ -39,6 +39,8 @@ type Options struct {
 	// Verify checks cached files against their checksums, and fetches again those
 	// that do not match. A cached GGUF model then also [Found.Lacks] a projector that it came without.
 	Verify bool
+	// Confirm fails where the hub does not answer, and a cached copy of a branch would otherwise serve.
+	Confirm bool
 	// SkipWeights fetches only the config and tokenizer, for dummy weights. A
 	// GGUF file is fetched whole, as it holds both.
 	SkipWeights bool
@@ -174,9 +176,9 @@ func (p *pull) begin(ctx context.Context, found *Found) error {
 		return p.explainAbsence(known)
 	}
 
-	repo, err := p.list(ctx, cached)
+	repo, err := p.list(ctx, cached && !p.Confirm)
 	if err != nil {
-		if !cached || ctx.Err() != nil {
+		if !cached || p.Confirm || ctx.Err() != nil {
 			return err
 		}
 		p.Logger.Warn("using the cached copy, as the hub could not confirm it", "model", p.id, "cause", err)

@@ -42,6 +42,8 @@ type Claim struct {
 	MaxLoRAs, MaxLoRARank                                                                     int
 	// Twice asks for room for a second model like it, if there is that much.
 	Twice bool
+	// Replaces is zero, or the limits of a model that this one follows. Its pages and slots bound the defaults.
+	Replaces kernels.Limits
 
 	margin int64 // as in [models.Form]
 }
@@ -239,7 +241,7 @@ func (b Budget) shareOut(all []*allotment, extra int64) {
 		if a.KVCacheTokens != 0 {
 			return 0
 		}
-		pages := max(pagesFor(a.limits.Context), int(min(b.Device.CacheBytes/a.need.Page, maxDefaultPages)))
+		pages := max(pagesFor(a.limits.Context), int(min(b.Device.CacheBytes/a.need.Page, int64(cmp.Or(a.Replaces.Pages, maxDefaultPages)))))
 		return int64(pages-a.limits.Pages) * a.need.Page
 	}
 	for i, a := range slices.SortedStableFunc(slices.Values(all), func(x, y *allotment) int { return cmp.Compare(wanted(x), wanted(y)) }) {

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"fmt"
 )
 
@@ -43,5 +44,6 @@ func (b Budget) defaultStates(a *allotment, bytes int64) int {
 		bytes = min(int64(float64(bytes)*b.Device.CacheShare), b.Device.CacheBytes)
 	}
 	wanted := a.limits.Sequences + max(a.limits.Sequences/3, spareStates)
+	wanted = min(wanted, cmp.Or(a.Replaces.States, wanted))
 	return int(max(1, min(int64(wanted), bytes/a.need.State)))
 }

@@ -22,10 +22,10 @@ func (a api) beginChange(ctx context.Context) (done func(), err error) {
 }
 
 func (a api) loadAdapter(x *transport.Exchange) error {
-	var name, path string
+	var name, path, baseName string
 	var inPlace bool
-	base, err := a.models.ReadBody(x, func(body fields.Object) {
-		name, path, inPlace = body.Text("lora_name"), body.Text("lora_path"), body.Flag("load_inplace", false)
+	err := fields.Read(x, func(body fields.Object) {
+		name, path, baseName, inPlace = body.Text("lora_name"), body.Text("lora_path"), body.Text("model"), body.Flag("load_inplace", false)
 	})
 	if err := cmp.Or(err, required("lora_name", name), required("lora_path", path)); err != nil {
 		return err
@@ -39,7 +39,14 @@ func (a api) loadAdapter(x *transport.Exchange) error {
 	}
 	defer done()
 
-	switch taken, _ := a.models.Find(name); {
+	taken, _ := a.models.Find(name)
+	if taken != nil && taken.Base != nil {
+		baseName = cmp.Or(baseName, taken.Base.Name())
+	}
+	base, err := a.models.Pick(x, baseName)
+	switch {
+	case err != nil:
+		return err
 	case taken == nil:
 	case taken.Base != base:
 		return transport.BadRequest("lora_name", "the name %q is another model's; choose a new one", name)
@@ -77,9 +84,6 @@ func (a api) unloadAdapter(x *transport.Exchange) error {
 	if m.Base == nil {
 		return transport.BadRequest("lora_name", "%q is a model, and not an adapter", name)
 	}
-	a.models.Remove(m)
-	if err := m.Close(); err != nil {
-		return err
-	}
+	a.models.Unload(m)
 	return x.SendValue(wireResult{Success: true, Message: fmt.Sprintf("the adapter %s has been unloaded", name)})
 }

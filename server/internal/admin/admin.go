@@ -5,9 +5,11 @@
 package admin
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 
 	"github.com/valyala/fasthttp"
 
@@ -17,6 +19,18 @@ import (
 	"github.com/stoic-llm/stoic/server/internal/generation"
 	"github.com/stoic-llm/stoic/server/internal/transport"
 )
+
+const updatePath = "/update_weights_from_disk"
+
+// ErrorBody adds to an error of the route for new weights the fields that SGLang's clients read.
+func ErrorBody(path string, e *transport.Error, body []byte) []byte {
+	var whole map[string]any
+	if !strings.HasSuffix(path, updatePath) || json.Unmarshal(body, &whole) != nil {
+		return body
+	}
+	whole["success"], whole["message"] = false, e.Message
+	return transport.Marshal(whole)
+}
 
 type api struct {
 	models *catalog.Catalog
@@ -36,7 +50,7 @@ func Routes(models *catalog.Catalog) (routes []transport.Route) {
 			return serve(x)
 		}})
 	}
-	add("/update_weights_from_disk", a.updateWeights)
+	add(updatePath, a.updateWeights)
 	add("/v1/load_lora_adapter", a.loadAdapter)
 	add("/v1/unload_lora_adapter", a.unloadAdapter)
 	add("/reset_prefix_cache", a.resetPrefixCache)
@@ -48,12 +62,14 @@ type wireResult struct {
 	Success     bool   `json:"success"`
 	Message     string `json:"message"`
 	Fingerprint string `json:"system_fingerprint,omitempty"`
+	// Paused is always 0, since requests go on during a change.
+	Paused int `json:"num_paused_requests"`
 }
 
 func succeed(x *transport.Exchange, m *catalog.Model, format string, args ...any) error {
 	fingerprint := m.Fingerprint(m.Info().Fingerprint)
 	x.Note(slog.String("fingerprint", fingerprint))
-	return x.SendValue(wireResult{true, fmt.Sprintf(format, args...), fingerprint})
+	return x.SendValue(wireResult{Success: true, Message: fmt.Sprintf(format, args...), Fingerprint: fingerprint})
 }
 
 // loadError blames the parameter that named the files, unless the server is stopping or the client has left.

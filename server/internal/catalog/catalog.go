@@ -28,6 +28,8 @@ type Model struct {
 	Metrics *metrics.Model
 	// Defaults ends each fingerprint. It names the server's own defaults, if it has any.
 	Defaults string
+
+	requests sync.WaitGroup // that have picked an adapter, and not ended
 }
 
 // Fingerprint returns what replies carry for a fingerprint of the engine's.
@@ -57,11 +59,27 @@ func (c *Catalog) AddAdapter(base *Model, adapter *engine.Model, name string) *M
 	return m
 }
 
-// Remove takes an adapter off the list.
-func (c *Catalog) Remove(adapter *Model) {
+// Unload takes an adapter off the list, and has it closed once the requests that picked it have ended.
+func (c *Catalog) Unload(adapter *Model) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.adapters = slices.DeleteFunc(c.adapters, func(m *Model) bool { return m == adapter })
+	go func() {
+		adapter.requests.Wait()
+		_ = adapter.Close() // an adapter's cannot fail
+	}()
+}
+
+// hold keeps an adapter loaded for as long as a request lasts. It fails if that is too late.
+func (c *Catalog) hold(x *transport.Exchange, adapter *Model) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if !slices.Contains(c.adapters, adapter) {
+		return false
+	}
+	adapter.requests.Add(1)
+	x.Defer(adapter.requests.Done)
+	return true
 }
 
 // Bases lists the models that are no adapters.
@@ -86,9 +104,12 @@ func (c *Catalog) Choose(name string) (*Model, error) {
 	return c.Find(name)
 }
 
-// Pick is Choose, and notes the model in the request's line in the log.
+// Pick is Choose, and keeps the model loaded while the request lasts. It notes the model in the request's line in the log.
 func (c *Catalog) Pick(x *transport.Exchange, name string) (*Model, error) {
 	m, err := c.Choose(name)
+	for err == nil && m.Base != nil && !c.hold(x, m) {
+		m, err = c.Choose(name)
+	}
 	if err == nil {
 		x.Note(slog.String("model", m.Name()))
 	}

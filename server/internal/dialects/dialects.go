@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stoic-llm/stoic/server/internal/admin"
 	"github.com/stoic-llm/stoic/server/internal/anthropic"
 	"github.com/stoic-llm/stoic/server/internal/catalog"
 	"github.com/stoic-llm/stoic/server/internal/generation"
@@ -26,5 +27,5 @@ func ErrorBody(path string, e *transport.Error) []byte {
 	if strings.Contains(path, anthropic.Path) {
 		return anthropic.ErrorBody(e)
 	}
-	return openai.ErrorBody(e)
+	return admin.ErrorBody(path, e, openai.ErrorBody(e))
 }
