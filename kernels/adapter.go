@@ -13,7 +13,7 @@ type Adapter int32
 // Update changes some outputs of a matrix, for the sequences that have its adapter. In MatMul, and in no
 // other operation, those outputs gain Scale·B·A·x, before the bias and the activation.
 //
-// A device may round A and B to f16, which must hold them. A row without an adapter keeps
+// A device may round A, B and their products to 16 bits, so f16 must hold the weights. A row without an adapter keeps
 // the bits that it has on a runner that takes none.
 type Update struct {
 	Matrix Matrix

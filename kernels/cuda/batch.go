@@ -19,6 +19,7 @@ type batch struct {
 	plans     []plan       // one for each window
 	sequences []C.Sequence // if the model has recurrences
 	saves     []C.Save
+	groups    []C.RowGroup // if a row has an adapter
 	outputs   []C.Output
 	edits     []kernels.Edit
 	inputs    [][]float32
@@ -92,6 +93,7 @@ func (b *batch) addOutput(out *kernels.Output) {
 	}
 	output := C.Output{
 		row: C.int32_t(out.Row), token: C.int32_t(out.Token), logprobs: flag(out.Logprobs), top: C.int32_t(out.Top), random: C.uint64_t(p.Random),
+		ranked: flag(out.Ranked), processed: flag(out.Logprobs && out.Scores.Processed), as_logits: flag(out.Scores.Logits),
 		temperature: C.float(p.Temperature), top_k: C.int32_t(p.TopK), top_p: C.float(p.TopP), min_p: C.float(p.MinP),
 		first_edit: C.int32_t(firstEdit), edits: C.int32_t(len(b.edits) - firstEdit), first_mask_word: C.NO_MASK,
 	}
@@ -122,6 +124,7 @@ func (b *batch) pad(rows int) {
 // encode appends the batch to dst[:0], as it will lie at base on the device.
 func (b *batch) encode(dst []byte, base driver.Pointer) []byte {
 	dst = append(dst[:0], make([]byte, planOffset(len(b.plans)))...)
+	dst = append(dst, bytesOf(b.groups)...)
 	put := func(section []byte) C.uint64_t {
 		start := roundUp(len(dst), 16)
 		dst = append(append(dst, make([]byte, start-len(dst))...), section...)
@@ -135,7 +138,7 @@ func (b *batch) encode(dst []byte, base driver.Pointer) []byte {
 	header := C.Step{
 		rows: put(bytesOf(b.rows)), pages: put(bytesOf(b.pages)), outputs: put(bytesOf(b.outputs)), edits: put(bytesOf(b.edits)),
 		sequences: put(bytesOf(b.sequences)), saves: put(bytesOf(b.saves)), sequence_count: C.int32_t(len(b.sequences)),
-		output_count: C.int32_t(len(b.outputs)), padding: C.int32_t(b.padding),
+		output_count: C.int32_t(len(b.outputs)), padding: C.int32_t(b.padding), group_count: C.int32_t(len(b.groups)),
 	}
 	header.masks = put(nil)
 	for _, mask := range b.masks {

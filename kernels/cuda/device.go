@@ -103,13 +103,17 @@ func (d *Device) Footprint(layout *kernels.Layout, limits kernels.Limits) (kerne
 		return 0
 	})
 	need.Page, need.State = m.pageBytes, m.slotBytes
-	// Other programs may have taken some of our share.
-	err := d.do(func() error {
-		unused, _, err := d.gpu.Memory()
-		need.Free = min(d.free.Load(), unused-headroom)
+	err := d.do(func() (err error) {
+		need.Free, err = d.available()
 		return err
 	})
 	return need, err
+}
+
+// available is what the budget has left, unless other programs have taken some of that.
+func (d *Device) available() (int64, error) {
+	unused, _, err := d.gpu.Memory()
+	return min(d.free.Load(), unused-headroom), err
 }
 
 // Load implements [kernels.Device].

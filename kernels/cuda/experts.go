@@ -100,9 +100,9 @@ func (l *launcher) Mix(dst, src, scores, shared kernels.Buffer, m kernels.Mixtur
 	run(l, l.kernels.dispatch, grid{bundles, shares, 1}, threads, &C.DispatchParams{routing: routing, dst: inputs, src: from, up: upTable, down: downTable})
 
 	l.whole(buffer{tiled: activated}, operand, mostSlots(l.rows, shape), up.shares, func(own buffer) {
-		l.multiplyTiles(own, inputs, up, upTile, int(upTable.length)*upTile.rows, l.mixing.upTiles)
+		l.multiplyTiles(own, inputs, C.Tiled{}, up, upTile, int(upTable.length)*upTile.rows, l.mixing.upTiles)
 	})
-	l.multiplyTiles(buffer{plain: outputs}, activated, down, downTile, int(downTable.length)*downTile.rows, l.mixing.downTiles)
+	l.multiplyTiles(buffer{plain: outputs}, activated, C.Tiled{}, down, downTile, int(downTable.length)*downTile.rows, l.mixing.downTiles)
 
 	// A member combines its own columns, and so gathers one row where a token has several slots.
 	first, width := l.ownShare(down.shares, int(to.tiled.width))

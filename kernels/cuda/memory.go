@@ -52,6 +52,7 @@ func inputBytes(layout *kernels.Layout, limits kernels.Limits) int64 {
 // matrix is a stack of weights on the device. The rows of a gated matrix alternate
 // between the gate and the up projection.
 type matrix struct {
+	stack      int // its place among the stacks
 	width      int // its inputs, padded
 	outputs    int // the rows of its parts
 	columns    int // the outputs to compute: all that a reader of them will load, or the most of any one product
@@ -77,11 +78,13 @@ type buffer struct {
 type memory struct {
 	attentionMemory
 	stateMemory
+	adapterMemory
 	dtype      kernels.DType
 	eps        float32
 	vocabulary int
 
 	matrices []matrix // by handle; a stack is under its first matrix's
+	stacks   int
 	vectors  []driver.Pointer
 	buffers  []buffer
 	mixtures []kernels.MixtureShape
@@ -170,6 +173,8 @@ func place(layout *kernels.Layout, limits kernels.Limits, alloc func(bytes int64
 	widest := 0
 	for _, s := range stacksOf(layout) {
 		m.matrices[s.first-1] = p.matrix(s)
+		m.matrices[s.first-1].stack = m.stacks
+		m.stacks++
 		widest = max(widest, m.matrices[s.first-1].width)
 	}
 	for _, values := range layout.Vectors {
@@ -190,6 +195,7 @@ func place(layout *kernels.Layout, limits kernels.Limits, alloc func(bytes int64
 	m.mixing, m.reordered = p.mixing(layout, limits), p.reordering(layout, limits)
 	m.attentionMemory = p.attentions(layout, limits)
 	m.stateMemory = p.recurrences(layout, limits)
+	m.adapterMemory = p.adapting(layout, limits)
 	m.exchange = p.placeExchange(layout, limits)
 	return m
 }

@@ -29,6 +29,8 @@ var (
 	_ [kernels.MaxTop]struct{}       = [C.MAX_TOP]struct{}{}
 	_ [kernels.MaxExperts]struct{}   = [C.MAX_EXPERTS]struct{}{}
 	_ [kernels.MaxChosen]struct{}    = [C.MAX_CHOSEN]struct{}{}
+	_ [kernels.MaxRank]struct{}      = [C.MAX_RANK]struct{}{}
+	_ [kernels.MaxUpdates]struct{}   = [C.MAX_UPDATES]struct{}{}
 	_ [-kernels.Draw]struct{}        = [-C.DRAW]struct{}{}
 	_ [-kernels.Invalid]struct{}     = [-C.INVALID]struct{}{}
 	_ [kernels.F16]struct{}          = [C.TYPE_F16]struct{}{}
@@ -47,6 +49,7 @@ type module struct {
 	route, dispatch, combine, recur, addInput, concatSums, reorder                              driver.Kernel
 
 	spreadSums, spreadOperand, pickEmbeddings driver.Kernel
+	shrink, expand                            driver.Kernel
 
 	narrow, wide map[int]driver.Kernel // attention, by head size
 	// The tiles, smallest first: for 16-bit weights, for quantised ones, and for quantised experts.
@@ -77,6 +80,7 @@ func loadModule(gpu *driver.GPU, fatbin []byte) (*module, error) {
 		route: find("route", 4*C.MAX_EXPERTS), dispatch: find("dispatch", C.DISPATCH_SHARED_BYTES), combine: find("combine", 0),
 		recur: find("recur", C.DELTA_SHARED_BYTES), addInput: find("add_input", 0), concatSums: find("concat_sums", 0),
 		spreadSums: find("spread_sums", 0), spreadOperand: find("spread_operand", 0), pickEmbeddings: find("pick_embeddings", 0),
+		shrink: find("shrink", C.SHRINK_SHARED_BYTES), expand: find("expand", 2*C.GROUP_ROWS*C.MAX_RANK),
 		reorder: find("reorder", 0), narrow: map[int]driver.Kernel{}, wide: map[int]driver.Kernel{},
 	}
 	for _, size := range headSizes {

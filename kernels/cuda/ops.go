@@ -17,6 +17,7 @@ import (
 // extents size a step's grids. Those of a graph are upper bounds.
 type extents struct {
 	rows, sequences, outputs int
+	groups                   int          // of rows by adapter; 0 if none has one
 	bands                    []bandCounts // for each plan
 }
 
@@ -130,21 +131,27 @@ func (l *launcher) norm(dst, residual, delta kernels.Buffer, scale float32, w ke
 }
 
 func (l *launcher) MatMul(dst, src kernels.Buffer, w kernels.Matrix) {
-	l.multiply(l.buffers[dst-1], l.buffers[src-1].tiled, &l.matrices[w-1], l.rows)
+	l.multiply(l.buffers[dst-1], l.buffers[src-1].tiled, &l.matrices[w-1], l.rows, true)
 }
 
-func (l *launcher) multiply(dst buffer, src C.Tiled, m *matrix, rows int) {
+func (l *launcher) multiply(dst buffer, src C.Tiled, m *matrix, rows int, adapted bool) {
 	tiles := l.kernels.tiles
 	if m.products != nil {
 		tiles = l.kernels.quantisedTiles
 	}
 	t := pickTile(tiles, 1, rows, m.columns, l.gpu.Multiprocessors)
-	l.whole(dst, useOf(m.activation), rows, m.shares, func(own buffer) { l.multiplyTiles(own, src, m, t, rows, 0) })
+	l.whole(dst, useOf(m.activation), rows, m.shares, func(own buffer) {
+		var terms C.Tiled
+		if adapted {
+			terms = l.findTerms(src, m)
+		}
+		l.multiplyTiles(own, src, terms, m, t, rows, 0)
+	})
 }
 
 // multiplyTiles launches a product in tile t. If table is not zero, it lists the rows
-// and the matrix of each row tile, and rows is its length times t's height.
-func (l *launcher) multiplyTiles(dst buffer, src C.Tiled, m *matrix, t *tile, rows int, table driver.Pointer) {
+// and the matrix of each row tile, and rows is its length times t's height. terms may be zero too.
+func (l *launcher) multiplyTiles(dst buffer, src, terms C.Tiled, m *matrix, t *tile, rows int, table driver.Pointer) {
 	// The tiles of this many rows run together, and stay in the second-level cache.
 	const groupRows = 2048
 	groups := ceilDiv(rows, groupRows)
@@ -153,6 +160,7 @@ func (l *launcher) multiplyTiles(dst buffer, src C.Tiled, m *matrix, t *tile, ro
 		run(l, t.kernel[l.dtype], blocks, t.threads, &C.GemmParams{
 			src: src, weights: m.weights, dst: dst.plain, activated: dst.tiled, bias: C.uint64_t(m.bias),
 			tiles: C.uint64_t(table), rows: C.int32_t(rows), activation: C.int32_t(m.activation), matrix_rows: C.int32_t(m.rows),
+			terms: m.termsOf(terms, C.int32_t(m.activation)),
 		})
 	}
 	for i := range m.products {
@@ -163,7 +171,7 @@ func (l *launcher) multiplyTiles(dst buffer, src C.Tiled, m *matrix, t *tile, ro
 		blocks[1] = p.columns / t.columns
 		run(l, t.kernel[l.dtype], blocks, t.threads, &C.QuantisedParams{
 			src: inputs, weights: p.weights, dst: dst.plain, activated: dst.tiled, bias: C.uint64_t(p.bias),
-			tiles: C.uint64_t(table), rows: C.int32_t(rows), activation: p.activation,
+			tiles: C.uint64_t(table), rows: C.int32_t(rows), activation: p.activation, terms: m.termsOf(terms, p.activation),
 		})
 	}
 }
@@ -176,7 +184,7 @@ func (l *launcher) Sample(src kernels.Buffer, head kernels.Matrix) {
 	for first := 0; first < l.outputs; first += logitRows {
 		rows := min(logitRows, l.outputs-first)
 		run(l, l.kernels.gather, grid{rows, 1, 1}, rowThreads(from), &C.GatherParams{step: l.step, dst: hidden, src: from, first: C.int32_t(first)})
-		l.multiply(buffer{plain: l.logits}, hidden, &l.matrices[head-1], rows)
+		l.multiply(buffer{plain: l.logits}, hidden, &l.matrices[head-1], rows, false)
 		if !l.answering() {
 			continue
 		}

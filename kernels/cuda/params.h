@@ -52,6 +52,17 @@ enum {
   COMBINE_THREADS = 128,
   DISPATCH_SHARED_BYTES = 9 << 10,
 
+  // Adapters: see adapters.cu.
+  MAX_UPDATES = 4,  // kernels.MaxUpdates
+  MAX_RANK = 512,   // kernels.MaxRank
+  GROUP_ROWS = 16,
+  RANK_TILE = 16,
+  ADAPTER_THREADS = 256,
+  SHRINK_INPUTS = 1024,  // that a block takes at once
+  SHRINK_SPLITS = 8,     // at most
+  SHRINK_SHARED_BYTES = 8 << 10,
+  EXPAND_COLUMNS = 512,
+
   MAX_MEMBERS = 32,  // of a team
   SPREAD_THREADS = 128,
 
@@ -155,10 +166,34 @@ typedef struct {
 typedef struct {
   uint64_t random;
   int32_t row, token, logprobs, top;
+  int32_t ranked, processed, as_logits;
   float temperature, top_p, min_p;
   int32_t top_k, first_edit, edits;
   int32_t first_mask_word, mask_words;  // the first is NO_MASK if any token may be drawn
 } Output;
+
+// Update is kernels.Update, with weights in the type of the activations.
+typedef struct {
+  DEVICE(const uint16_t) a;
+  DEVICE(const uint16_t) b;
+  int32_t first, end;    // of the matrix's stacked rows
+  int32_t rank, inputs;  // A's rows are padded with zeros to a multiple of 8 inputs
+  int32_t first_job, splits;
+  float scale;
+} Update;
+
+// AdaptedMatrix is what one adapter does to one matrix.
+typedef struct {
+  int32_t count, jobs;
+  Update updates[MAX_UPDATES];  // in the order of their rows
+} AdaptedMatrix;
+
+// RowGroup is rows of a step that have one adapter, or none.
+typedef struct {
+  DEVICE(const AdaptedMatrix) adapter;  // null, or an entry for each stack
+  int32_t count;
+  int32_t rows[GROUP_ROWS];  // past count, they repeat the first
+} RowGroup;
 
 typedef struct {
   DEVICE(const Row) rows;
@@ -171,6 +206,7 @@ typedef struct {
   DEVICE(const float) inputs;
   int32_t input_width, sequence_count;
   int32_t output_count, padding;
+  int32_t group_count;  // the groups follow the plans in memory
 } Step;
 
 typedef struct {
@@ -180,6 +216,7 @@ typedef struct {
 
 typedef struct {
   Candidate chosen;
+  int32_t rank;
   Candidate top[MAX_TOP];
 } Result;
 
@@ -219,6 +256,22 @@ typedef struct {
   int32_t first, end;  // the block stops at end or at its own height; they are equal if it has nothing to do
   int32_t matrix;
 } RowTile;
+
+// Terms has a row for each of the step's, and a column for each of a matrix's stacked rows.
+typedef struct {
+  Tiled values;     // its data is null unless the step has an adapter
+  int32_t first;    // the column of values for the product's first
+  int32_t up;       // if the product's columns alternate between a gate and an up, where the up starts; else 0
+  int32_t columns;  // of the product, unpadded
+} Terms;
+
+typedef struct {
+  DEVICE(const Step) step;
+  DEVICE(const RowGroup) groups;
+  Tiled src, terms;
+  Plain shrunk;    // RANK_TILE values for each job
+  int32_t matrix;  // which of an adapter's entries
+} AdaptParams;
 
 // src is a run of rows of one part of each matrix in a stack, counted end to end.
 typedef struct {
@@ -295,6 +348,7 @@ typedef struct {
   DEVICE(const RowTile) tiles;
   int32_t rows, activation;
   int32_t matrix_rows;  // of each matrix in the stack, padded
+  Terms terms;
 } GemmParams;
 
 // As GemmParams. Its 16-bit matrices are bf16.
@@ -306,6 +360,7 @@ typedef struct {
   DEVICE(const float) bias;
   DEVICE(const RowTile) tiles;
   int32_t rows, activation;
+  Terms terms;
 } QuantisedParams;
 
 typedef struct {

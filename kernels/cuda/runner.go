@@ -31,7 +31,12 @@ type runner struct {
 	// The encoded batch, in pinned memory and on the device.
 	staged []byte
 	step   driver.Pointer
-	graphs map[int]driver.Graph // by rows
+	graphs map[graphKey]driver.Graph
+
+	adapters    map[kernels.Adapter]*adapter
+	lastAdapter kernels.Adapter
+	shrinkJobs  []int // for each stack, the most that any adapter has
+	jobsChanged bool  // since the last step
 
 	fetched  []byte // pinned: results, or exported rows
 	exports  [][]float32
@@ -39,8 +44,17 @@ type runner struct {
 	answers  []kernels.Result
 }
 
+// graphKey tells graphs apart. Steps with no adapter have their own, which launch nothing for adapters.
+type graphKey struct {
+	rows    int
+	adapted bool
+}
+
 func newRunner(d *Device, limits kernels.Limits) *runner {
-	return &runner{device: d, limits: limits, batch: batch{maskStarts: map[maskKey]int{}}, graphs: map[int]driver.Graph{}}
+	return &runner{
+		device: d, limits: limits, batch: batch{maskStarts: map[maskKey]int{}},
+		graphs: map[graphKey]driver.Graph{}, adapters: map[kernels.Adapter]*adapter{},
+	}
 }
 
 // allocate gives each array an allocation of its own, so that a sanitizer can
@@ -102,6 +116,7 @@ func (r *runner) Submit(step *kernels.Step, forward func(kernels.Ops)) error {
 	if replaying {
 		r.batch.pad(min(graphRows(len(step.Tokens)), r.limits.Rows))
 	}
+	r.batch.groupRows(step, r.adapters)
 
 	if d.team == nil { // a member is inside its team's lock
 		stepping.RLock()
@@ -131,26 +146,26 @@ func (r *runner) Submit(step *kernels.Step, forward func(kernels.Ops)) error {
 // start queues the batch's copy and the forward pass. In a team, no member starts the pass
 // until all have allocated and captured what they need: see stepping.
 func (r *runner) start(replaying bool, forward func(kernels.Ops)) error {
-	grew, err := r.sendBatch()
+	changed, err := r.sendBatch()
 	if err != nil {
 		return err
 	}
-	rows := len(r.batch.rows)
-	_, captured := r.graphs[rows]
+	key := graphKey{len(r.batch.rows), len(r.batch.groups) > 0}
+	_, captured := r.graphs[key]
 	if replaying && !captured {
-		if err := r.capture(rows, forward); err != nil {
+		if err := r.capture(key, forward); err != nil {
 			return err
 		}
 	}
-	if grew || replaying && !captured {
+	if changed || replaying && !captured {
 		if _, err := r.device.meet(0); err != nil {
 			return err
 		}
 	}
 	if replaying {
-		return r.device.gpu.Replay(r.graphs[rows])
+		return r.device.gpu.Replay(r.graphs[key])
 	}
-	e := extents{rows: rows, sequences: len(r.batch.sequences), outputs: len(r.batch.outputs)}
+	e := extents{rows: key.rows, sequences: len(r.batch.sequences), outputs: len(r.batch.outputs), groups: len(r.batch.groups)}
 	for _, p := range r.batch.plans {
 		e.bands = append(e.bands, bandCounts{len(p.narrow), len(p.wide), len(p.folds)})
 	}
@@ -164,15 +179,24 @@ func graphRows(rows int) int { return roundUp(rows, 1<<max(bits.Len(uint(rows))-
 // batch outgrows them, which soon stops happening: page tables, edits and masks
 // have no useful bound to allocate by. A team's batches differ in size, but its
 // buffers grow together, since all members must capture their graphs in the same steps.
-func (r *runner) sendBatch() (grew bool, err error) {
+// Likewise, all drop their graphs for adapters if any member's are out of date.
+// It tells whether it allocated or freed anything.
+func (r *runner) sendBatch() (changed bool, err error) {
 	gpu := r.device.gpu
 	encoded := r.batch.encode(r.staged[:0:len(r.staged)], r.step)
-	sizes, err := r.device.meet(uint64(len(encoded)))
+	told, err := r.device.meet(uint64(len(encoded))<<1 | uint64(flag(r.jobsChanged)))
 	if err != nil {
 		return false, err
 	}
-	largest := int(slices.Max(sizes))
-	if grew = largest > len(r.staged); grew {
+	r.jobsChanged = false
+	changed = slices.ContainsFunc(told, func(word uint64) bool { return word&1 != 0 })
+	if changed {
+		if err := r.dropGraphs(func(key graphKey) bool { return key.adapted }); err != nil {
+			return false, err
+		}
+	}
+	if largest := int(slices.Max(told) >> 1); largest > len(r.staged) {
+		changed = true
 		size, err := withSpare(largest), r.freeBatch()
 		if err == nil {
 			r.step, err = gpu.Alloc(int64(size))
@@ -185,41 +209,49 @@ func (r *runner) sendBatch() (grew bool, err error) {
 		}
 		encoded = r.batch.encode(r.staged, r.step)
 	}
-	return grew, gpu.Upload(r.step, encoded)
+	return changed, gpu.Upload(r.step, encoded)
 }
 
 func withSpare(bytes int) int { return bytes + min(max(bytes, 256<<10), 16<<20) }
 
+func (r *runner) dropGraphs(unwanted func(graphKey) bool) (err error) {
+	for key, graph := range r.graphs {
+		if unwanted(key) {
+			err = cmp.Or(err, r.device.gpu.DestroyGraph(graph))
+			delete(r.graphs, key)
+		}
+	}
+	return err
+}
+
 // freeBatch frees the batch's buffers, and the graphs that know their address.
 func (r *runner) freeBatch() error {
 	gpu := r.device.gpu
-	var errs []error
-	for _, graph := range r.graphs {
-		errs = append(errs, gpu.DestroyGraph(graph))
-	}
+	errs := []error{r.dropGraphs(func(graphKey) bool { return true })}
 	if r.staged != nil {
 		errs = append(errs, gpu.FreePinned(r.staged))
 	}
 	if r.step != 0 {
 		errs = append(errs, gpu.Free(r.step))
 	}
-	clear(r.graphs)
 	r.staged, r.step = nil, 0
 	return cmp.Or(errs...)
 }
 
-// capture records the graph for steps of so many rows.
-func (r *runner) capture(rows int, forward func(kernels.Ops)) error {
-	gpu := r.device.gpu
+// capture records the graph for steps of one kind.
+func (r *runner) capture(key graphKey, forward func(kernels.Ops)) error {
+	gpu, rows := r.device.gpu, key.rows
 	// Blocks loop over the narrow bands, of which a long context has many. This
 	// many fill the card.
 	const residentBlocks = 4
 	bands := bandCounts{narrow: max(rows, residentBlocks*gpu.Multiprocessors/int(r.heads.kv_heads)), folds: rows}
-	graph, err := gpu.Capture(func() error {
-		return r.launch(extents{rows, rows, rows, slices.Repeat([]bandCounts{bands}, len(r.windows))}, forward)
-	})
+	e := extents{rows: rows, sequences: rows, outputs: rows, bands: slices.Repeat([]bandCounts{bands}, len(r.windows))}
+	if key.adapted {
+		e.groups = graphGroups(rows)
+	}
+	graph, err := gpu.Capture(func() error { return r.launch(e, forward) })
 	if err == nil {
-		r.graphs[rows] = graph
+		r.graphs[key] = graph
 	}
 	return err
 }
@@ -242,7 +274,7 @@ func (r *runner) Collect() ([]kernels.Result, error) {
 	r.answers = slices.Grow(r.answers[:0], len(outputs))[:len(outputs)]
 	for i := range outputs {
 		answer := &r.answers[i]
-		answer.Candidate, answer.Top = candidate(fetched[i].chosen), answer.Top[:0]
+		answer.Candidate, answer.Rank, answer.Top = candidate(fetched[i].chosen), int32(fetched[i].rank), answer.Top[:0]
 		if outputs[i].logprobs != 0 && answer.Token != kernels.Invalid {
 			for _, c := range fetched[i].top[:min(int(outputs[i].top), r.vocabulary-r.batch.padding)] {
 				answer.Top = append(answer.Top, candidate(c))
@@ -259,6 +291,12 @@ func candidate(c C.Candidate) kernels.Candidate {
 // Close gives the first error only: after a fault, every call repeats it.
 func (r *runner) Close() error {
 	gpu := r.device.gpu
+	for _, a := range r.adapters {
+		if a.overflow.bytes > 0 {
+			r.allocations, r.charged = append(r.allocations, a.overflow.start), r.charged+charge(a.overflow.bytes)
+		}
+	}
+	clear(r.adapters)
 	r.device.free.Add(r.charged)
 	defer func() { r.charged, r.allocations, r.fetched = 0, nil, nil }()
 	return r.device.do(func() error {

@@ -18,10 +18,11 @@ import (
 // fixture is a tiny model that counts the calls of its forward pass.
 type fixture struct {
 	*runner
-	t      *testing.T
-	model  *models.Model
-	passes int
-	masks  [][]uint32 // that the sequences take in turn
+	t        *testing.T
+	model    *models.Model
+	passes   int
+	masks    [][]uint32        // that the sequences take in turn
+	adapters []kernels.Adapter // nil, or one for each sequence
 }
 
 func load(t *testing.T, limits kernels.Limits) *fixture {
@@ -46,6 +47,9 @@ func (f *fixture) run(sequences, tokens int, edits []kernels.Edit) (results []ke
 		step.Outputs = append(step.Outputs, kernels.Output{
 			Row: len(step.Tokens) - 1, Token: kernels.Draw, Logprobs: true, Sampling: kernels.Sampling{Edits: edits},
 		})
+		if f.adapters != nil {
+			step.Sequences[i].Adapter = f.adapters[i]
+		}
 		if f.masks != nil {
 			step.Outputs[i].Sampling.Mask = f.masks[i%len(f.masks)]
 		}
@@ -69,7 +73,7 @@ func TestDecodeStepsOfNearSizesReplayOneGraph(t *testing.T) {
 		require.Equal(t, slices.Repeat([]kernels.Candidate{want}, sequences), f.run(sequences, 1, nil))
 	}
 	require.Equal(t, 1, f.passes)
-	require.Equal(t, []int{40}, slices.Collect(maps.Keys(f.graphs)))
+	require.Equal(t, []graphKey{{rows: 40}}, slices.Collect(maps.Keys(f.graphs)))
 
 	// These outgrow the batch's buffer, whose address the graph holds.
 	edits := make([]kernels.Edit, 500)

@@ -133,22 +133,24 @@ func TestATeamMultipliesEachPartAsTheWholeMatrixDoes(t *testing.T) {
 type served struct {
 	kernels.Runner
 	forward func(kernels.Ops)
+	layout  *kernels.Layout
+	adapter kernels.Adapter
 }
 
 func serve(t *testing.T, device kernels.Device) served {
 	model, err := models.Open(modeltest.Folder(t, "qwen3"), models.Options{})
 	require.NoError(t, err)
 	defer model.Close()
-	runner, err := device.Load(t.Context(), &model.Layout, kernels.Limits{Rows: 16, Sequences: 1, Context: 16, Pages: 1})
+	runner, err := device.Load(t.Context(), &model.Layout, kernels.Limits{Rows: 16, Sequences: 1, Context: 16, Pages: 1, AdapterBytes: 1 << 20})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = runner.Close() }) // it may repeat a fault
-	return served{runner, model.Forward}
+	return served{Runner: runner, forward: model.Forward, layout: &model.Layout}
 }
 
 // next returns the greedy token after so many. One token is replayed as a graph, and 12 are not.
 func (s served) next(tokens int, edits ...kernels.Edit) (kernels.Candidate, error) {
 	step := kernels.Step{
-		Sequences: []kernels.Sequence{{Count: tokens, Pages: []int32{0}}},
+		Sequences: []kernels.Sequence{{Count: tokens, Pages: []int32{0}, Adapter: s.adapter}},
 		Outputs:   []kernels.Output{{Row: tokens - 1, Token: kernels.Draw, Logprobs: true, Sampling: kernels.Sampling{Edits: edits}}},
 	}
 	for at := range tokens {
@@ -194,7 +196,7 @@ func TestAMemberWhoseBatchAloneGrowsMakesItsTeamCaptureAgain(t *testing.T) {
 		runner, err := opened.Members()[i].Load(t.Context(), part, kernels.Limits{Rows: 1, Sequences: 1, Context: 16, Pages: 1})
 		require.NoError(t, err)
 		defer runner.Close()
-		members[i] = served{runner, model.Forward}
+		members[i] = served{Runner: runner, forward: model.Forward}
 	}
 	want := serve(t, open(t)).must(t, 1)
 	for _, edits := range []int{0, 20000} { // of the second member, which does not sample

@@ -45,21 +45,29 @@ type uploader struct {
 	staging driver.Pointer
 }
 
+// withUploader lends use an uploader whose pinned buffers have a size, and waits for its copies.
+func (d *Device) withUploader(size int64, use func(*uploader) error) error {
+	u := &uploader{device: d}
+	err := d.do(func() (err error) {
+		for i := 0; i < len(u.pinned) && err == nil; i++ {
+			u.pinned[i], err = d.gpu.AllocPinned(int(size))
+		}
+		return err
+	})
+	if err == nil {
+		err = use(u)
+	}
+	return cmp.Or(err, d.do(u.close))
+}
+
 // upload streams the layout's weights into place.
-func (r *runner) upload(ctx context.Context, layout *kernels.Layout) (err error) {
-	u, gpu, size := &uploader{device: r.device}, r.device.gpu, loadStagingBytes(layout)
-	defer func() {
-		if freeErr := r.device.do(u.close); err == nil {
-			err = freeErr
-		}
-	}()
+func (r *runner) upload(ctx context.Context, layout *kernels.Layout) error {
+	return r.device.withUploader(loadStagingBytes(layout), func(u *uploader) error { return r.uploadWith(ctx, u, layout) })
+}
+
+func (r *runner) uploadWith(ctx context.Context, u *uploader, layout *kernels.Layout) error {
 	if err := r.device.do(func() (err error) {
-		for i := range u.pinned {
-			if u.pinned[i], err = gpu.AllocPinned(int(size)); err != nil {
-				return err
-			}
-		}
-		u.staging, err = gpu.Alloc(size)
+		u.staging, err = r.device.gpu.Alloc(int64(len(u.pinned[0])))
 		return err
 	}); err != nil {
 		return err

@@ -159,7 +159,8 @@ func (b Budget) measure(a *allotment) (err error) {
 	}
 	a.limits.Sequences = min(cmp.Or(a.MaxNumSeqs, defaultMaxNumSeqs), a.limits.Rows)
 	if a.MaxLoRAs > 0 && a.Model.Pooler == nil {
-		a.limits.AdapterBytes = int64(a.MaxLoRAs) * a.Model.AdapterBytes(cmp.Or(a.MaxLoRARank, defaultLoRARank))
+		// An adapter that is replaced stays until its successor has loaded.
+		a.limits.AdapterBytes = int64(a.MaxLoRAs+1) * a.Model.AdapterBytes(cmp.Or(a.MaxLoRARank, defaultLoRARank))
 	}
 	if a.limits.Context > a.Model.ContextLength {
 		return fmt.Errorf("max-model-len is %d, but its config limits this model to %d tokens", a.limits.Context, a.Model.ContextLength)

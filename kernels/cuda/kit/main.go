@@ -58,6 +58,7 @@ var stages = []stage{
 	{"transformers", 55, (*kit).compareWithTransformers},
 	{"speed", 85, (*kit).measureSpeed},
 	{"quantised", 50, (*kit).measureQuantised},
+	{"adapters", 60, (*kit).measureAdapters},
 	{"types", 20, (*kit).measureTypes},
 	{"mixtral/transformers", 50, withExperts(mixtral, (*kit).compareWithTransformers)},
 	{"mixtral/speed", 60, withExperts(mixtral, (*kit).measureSpeed)},
@@ -91,7 +92,7 @@ func run() error {
 	flag.StringVar(&k.python, "python", "python3", "a `Python` that has PyTorch and transformers")
 	rehearse := flag.Bool("rehearse", false, "use a tiny model and a few tests, as is always done on the emulator")
 	flag.BoolVar(&k.allLayers, "all-layers", false, "measure the models with experts whole, not a quarter of their layers; in bfloat16, Mixtral then takes 94 GB and Qwen 61")
-	limit := flag.Duration("time", 960*time.Second, "limit on the whole run; raise it for a card slower than an H100")
+	limit := flag.Duration("time", 1020*time.Second, "limit on the whole run; raise it for a card slower than an H100")
 	only := flag.String("only", "", "run just these `stages`, with commas between; the name before a slash means all of its stages. They are "+stageNames())
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "Usage: run.sh [FLAG...] [REPORT]\nREPORT is by default report.txt, beside run.sh.")

@@ -84,7 +84,7 @@ func (k *kit) compareWithTransformers(ctx context.Context) error {
 	k.say("logprobs of %d tokens, from a random checkpoint of %+v", len(want.Tokens), model)
 	room := strconv.Itoa(2 * len(want.Tokens))
 	return k.serve(ctx, nil, []string{"--model", dir, "--max-model-len", room, "--kv-cache-tokens", room}, func(s *server) error {
-		got, err := s.score(ctx, want.Tokens)
+		got, err := s.score(ctx, "", want.Tokens)
 		if err != nil {
 			return err
 		}

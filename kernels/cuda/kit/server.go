@@ -84,6 +84,7 @@ func findProcess(idFile string) (*os.Process, error) {
 }
 
 type request struct {
+	Model       string  `json:"model,omitempty"`
 	Prompt      []int   `json:"prompt"`
 	MaxTokens   int     `json:"max_tokens"`
 	Temperature float64 `json:"temperature"`
@@ -139,8 +140,8 @@ func (s *server) complete(ctx context.Context, r request) (reply, error) {
 }
 
 // score returns the logprob of each token but the first.
-func (s *server) score(ctx context.Context, tokens []int) ([]float64, error) {
-	scored, err := s.complete(ctx, request{Prompt: tokens, Echo: true, Logprobs: new(0)})
+func (s *server) score(ctx context.Context, model string, tokens []int) ([]float64, error) {
+	scored, err := s.complete(ctx, request{Model: model, Prompt: tokens, Echo: true, Logprobs: new(0)})
 	if err != nil {
 		return nil, err
 	}

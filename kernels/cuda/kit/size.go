@@ -20,6 +20,7 @@ type size struct {
 
 	tokensIn, tokensOut int // of each client
 	clients             [2]int
+	adapterClients      []int
 	prompts             [3]int // to prefill; the middle one is held to the target, and profiled
 }
 
@@ -33,7 +34,8 @@ const (
 	schemeScoringTest = "TestLogprobsOfQuantisedCheckpointsAgreeWithTransformers"
 	invarianceTests   = textTests + "|" + ggufScoringTest + "|TestGGUFAnswersDoNotDependOnLoad|TestExpertsKeepThePromise|TestHybridsKeepThePromise|" + pictureScoringTest +
 		"|" + schemeScoringTest + "|TestAnswersOfQuantisedCheckpointsDoNotDependOnLoad" +
-		"|TestOnePromptWithAHundredPicturesUnderLoad|TestThePrefixCacheKnowsPicturesByContent|TestAPreemptionOrCacheHitInsideAPictureChangesNoBit"
+		"|TestOnePromptWithAHundredPicturesUnderLoad|TestThePrefixCacheKnowsPicturesByContent|TestAPreemptionOrCacheHitInsideAPictureChangesNoBit" +
+		"|TestAdaptersInOneBatchAnswerAsTheyDoAlone|TestAdaptersAgreeWithPEFT|TestRescoringARolloutGivesTheScoresThatItWasDrawnWith"
 )
 
 var fullSize = size{
@@ -47,6 +49,7 @@ var fullSize = size{
 	shards:          []int{2, 4, 8},
 	shallowLayers:   4, comparedTokens: 1100,
 	tokensIn: 128, tokensOut: 256, clients: [2]int{64, 256}, prompts: [3]int{512, 2048, 8192},
+	adapterClients: []int{8, 64, 256},
 }
 
 var rehearsalSize = size{
@@ -61,6 +64,7 @@ var rehearsalSize = size{
 	shards:           []int{2}, teamShapes: "/heads_of_6$", shardedModels: "odd_heads",
 	shallowLayers: 1, comparedTokens: 70,
 	tokensIn: 8, tokensOut: 6, clients: [2]int{3, 8}, prompts: [3]int{16, 32, 64},
+	adapterClients: []int{8},
 }
 
 func (s size) shallowModel() dimensions {

@@ -150,13 +150,16 @@ func (k *kit) repeatEachAlone(ctx context.Context, s *server, witnesses []exchan
 }
 
 // crowd makes one request for each client, all at once. It returns the first and
-// the last, which alone ask for logprobs.
-func (k *kit) crowd(ctx context.Context, s *server, clients int, template request) ([]exchange, error) {
+// the last, which alone ask for logprobs. The clients take any models in turn.
+func (k *kit) crowd(ctx context.Context, s *server, clients int, template request, models ...string) ([]exchange, error) {
 	exchanges := make([]exchange, clients)
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range exchanges {
 		r := template
 		r.Prompt, r.Seed = k.randomPrompt(i, k.size.tokensIn), i
+		if len(models) > 0 {
+			r.Model = models[i%len(models)]
+		}
 		if i == 0 || i == clients-1 {
 			r.Logprobs, r.TokenIDs = new(0), true
 		}
@@ -183,7 +186,7 @@ func (s *server) repeatAlone(ctx context.Context, e exchange) error {
 		return fmt.Errorf("a reply under load differs from the same request alone, from token %d",
 			min(agreement(tokens, alone.TokenIDs), agreement(logprobs, alone.Logprobs.Chosen)))
 	}
-	scored, err := s.score(ctx, slices.Concat(e.request.Prompt, tokens))
+	scored, err := s.score(ctx, e.request.Model, slices.Concat(e.request.Prompt, tokens))
 	if err != nil {
 		return err
 	}

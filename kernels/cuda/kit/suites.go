@@ -73,7 +73,7 @@ func (k *kit) testInvariance(ctx context.Context) error {
 // sanitizedTests reach each head size and type, several splits of keys, windows,
 // every stage of the products' pipelines, quantised types, orders of inputs, experts, delta nets, and sampling.
 const sanitizedTests = "TestConformance/(heads_of_128|heads_of_64_in_sevens|shorter_than_a_page|deep_products|another_type|a_hybrid|sampling|experts,|Q4_0_experts)" +
-	"|TestConformance/operations/MatMul|TestConformance/operations/Mix/own_order|TestQuantisedEmbeddings|TestQuantisedProducts/^(Q4|Int4)"
+	"|TestConformance/operations/MatMul|TestConformance/operations/Mix/own_order|TestQuantisedEmbeddings|TestQuantisedProducts/^(Q4|Int4)|TestUpdatesOfEveryShape"
 
 func sanitize(tool string) func(*kit, context.Context) error {
 	return func(k *kit, ctx context.Context) error {

@@ -2,6 +2,7 @@
 //
 // It is compiled with --fmad=false: a multiply and an add fuse only where the
 // source says fmaf, so two kernels that spell one formula round it alike.
+#include "adapters.cu"
 #include "attention.cu"
 #include "experts.cu"
 #include "gemm.cu"

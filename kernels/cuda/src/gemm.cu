@@ -10,6 +10,7 @@
 // is how it fills a large card without splitting K. With many rows the bound is
 // shared memory's bandwidth, which is least strained if a warp has 64 by 64 outputs.
 #include "activations.cuh"
+#include "terms.cuh"
 
 template <int Type, int Rows, int Columns, int Depth, int WarpsDown, int WarpsAcross, int Stages>
 struct Gemm {
@@ -65,6 +66,16 @@ struct Gemm {
           mma_f16(sums[i][j], f.a[i], f.b[j][0], f.b[j][1]);
         }
       }
+    }
+  }
+
+  // A pass of its own, so that no load waits behind a store.
+  static SEPARATE void add_terms(const Terms& terms, float (&sums)[DOWN][ACROSS][4], int first_row, int end_row, int first_column) {
+#pragma unroll
+    for (int i = 0; i < 2 * DOWN; i++) {
+      const int row = min(first_row + 8 * i, end_row - 1);
+#pragma unroll
+      for (int j = 0; j < 2 * ACROSS; j++) sums[i / 2][j / 2][i % 2 * 2 + j % 2] += term(terms, Type, row, first_column + j / 2 * 8 + j % 2);
     }
   }
 
@@ -154,7 +165,9 @@ struct Gemm {
         multiply(sums, fragments[step % 2]);
       }
     }
-    store(p, sums, first_row + warp_row + lane / 4, tile.end, first_column + warp_column + lane % 4 * 2);
+    const int row = first_row + warp_row + lane / 4, column = first_column + warp_column + lane % 4 * 2;
+    if (p.terms.values.data) add_terms(p.terms, sums, row, tile.end, column);
+    store(p, sums, row, tile.end, column);
   }
 };
 

@@ -18,6 +18,7 @@
 // with some 30 KB of weights in flight. With many rows, each unpacked weight serves 64 of them.
 #include "activations.cuh"
 #include "panels.cuh"
+#include "terms.cuh"
 
 // Cell is what a lane needs to make its fragments of a cell.
 template <typename F>
@@ -241,6 +242,14 @@ struct QuantisedGemm {
     }
   }
 
+  // As in gemm.cu.
+  SEPARATE void add_terms(Sums& totals) const {
+    each_sum([&](int i, int j, int k, int) {
+      const int row = min(first_row + (first_strip + j) * STRIP_ROWS + lane % 4 * 2 + k % 2, end_row - 1);
+      totals[i][j][k] += term(p.terms, TYPE_BF16, row, piece.first + first_column + (first_panel + i) * PANEL_COLUMNS + lane / 4 * 2 + k / 2);
+    });
+  }
+
   // Of each mma, a lane has two neighbouring columns in two neighbouring rows.
   INLINE void store(const Sums& totals) const {
 #pragma unroll
@@ -268,7 +277,9 @@ struct QuantisedGemm {
     Sums totals = {};
     with_format(block.piece, [&](const auto& format) { block.accumulate(totals, format); });
     if constexpr (Teams > 1) block.fold(totals);
-    if (block.team == 0) block.store(totals);
+    if (block.team != 0) return;
+    if (p.terms.values.data) block.add_terms(totals);
+    block.store(totals);
   }
 };
 

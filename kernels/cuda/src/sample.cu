@@ -5,13 +5,15 @@
 // block's tree. All other sums are of integers, so atomics cannot reorder them.
 //
 // Speed: nothing is sorted. Each sweep reads the row from the second-level cache:
-// one for a greedy token, one more for a draw, two for a mask, and about three for
-// each of top-k and top-p.
+// one for a greedy token, one more for each of a draw, a mask, a logprob and a rank, and
+// about three for each of top-k and top-p.
 #include "ranks.cuh"
 #include "reduce.cuh"
 
 constexpr int DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS;
 static_assert((32 + ID_BITS) % DIGIT_BITS == 0);
+
+constexpr float LARGEST_FLOAT = 3.40282347e38f;
 
 INLINE bool is_finite(float x) { return x - x == 0; }
 
@@ -27,39 +29,56 @@ static_assert(sizeof(SampleShared) <= SAMPLE_SHARED_BYTES);
 
 INLINE SampleShared& sample_shared() { return *reinterpret_cast<SampleShared*>(shared_memory()); }
 
-// Visits ids from `from`, a multiple of 4, up to `to`, shared among `threads`.
+// Logits is the start of a row, seen through a mask, which so needs no undoing.
+struct Logits {
+  const float* values;
+  int count;
+  const uint32_t* mask = nullptr;  // null allows all
+  int mask_words = 0;
+
+  // Its lowest bits tell whether id and those after it in the word are allowed.
+  INLINE uint32_t allowed(int id) const { return !mask ? ~0u : id / 32 < mask_words ? mask[id / 32] >> id % 32 : 0; }
+
+  INLINE float one(int id) const { return id < count && allowed(id) & 1 ? values[id] : minus_infinity(); }
+
+  // From a multiple of 4.
+  INLINE float4 four(int id) const {
+    const float4 v = *reinterpret_cast<const float4*>(values + id);
+    const uint32_t bits = allowed(id);
+    const float banned = minus_infinity();
+    return {bits & 1 ? v.x : banned, bits & 2 ? v.y : banned, bits & 4 ? v.z : banned, bits & 8 ? v.w : banned};
+  }
+};
+
+// Visits each logit with its id, shared among the block's threads.
 template <typename Visit>
-INLINE void sweep(const float* logits, int from, int to, int thread, int threads, Visit visit) {
+INLINE void sweep(const Logits& logits, Visit visit) {
   // With no test of the bounds between them, several loads are in flight at once.
   constexpr int LOADS = 4;
-  int id = from + 4 * thread;
-  for (; id + 4 * threads * (LOADS - 1) + 3 < to; id += 4 * threads * LOADS) {
+  const int stride = 4 * blockDim.x;
+  int id = 4 * threadIdx.x;
+  for (; id + stride * (LOADS - 1) + 3 < logits.count; id += stride * LOADS) {
     float4 fours[LOADS];
 #pragma unroll
-    for (int i = 0; i < LOADS; i++) fours[i] = *reinterpret_cast<const float4*>(logits + id + 4 * threads * i);
+    for (int i = 0; i < LOADS; i++) fours[i] = logits.four(id + stride * i);
 #pragma unroll
     for (int i = 0; i < LOADS; i++) {
-      const int first = id + 4 * threads * i;
+      const int first = id + stride * i;
       visit(fours[i].x, first), visit(fours[i].y, first + 1), visit(fours[i].z, first + 2), visit(fours[i].w, first + 3);
     }
   }
-  for (; id < to; id += 4 * threads) {
-    const float4 four = *reinterpret_cast<const float4*>(logits + id);
+  for (; id < logits.count; id += stride) {
+    const float4 four = logits.four(id);
     visit(four.x, id);
-    if (id + 1 < to) visit(four.y, id + 1);
-    if (id + 2 < to) visit(four.z, id + 2);
-    if (id + 3 < to) visit(four.w, id + 3);
+    if (id + 1 < logits.count) visit(four.y, id + 1);
+    if (id + 2 < logits.count) visit(four.z, id + 2);
+    if (id + 3 < logits.count) visit(four.w, id + 3);
   }
 }
 
-template <typename Visit>
-INLINE void sweep(const float* logits, int count, Visit visit) {
-  sweep(logits, 0, count, threadIdx.x, blockDim.x, visit);
-}
-
-INLINE uint64_t best_below(const float* logits, int count, uint64_t ceiling) {
+INLINE uint64_t best_below(const Logits& logits, uint64_t ceiling) {
   uint64_t best = 0;
-  sweep(logits, count, [&](float logit, int id) {
+  sweep(logits, [&](float logit, int id) {
     const uint64_t rank = rank_of(logit, id);
     if (rank < ceiling && rank > best) best = rank;
   });
@@ -76,17 +95,19 @@ INLINE float uniform(uint64_t seed, int index) {
 
 // Contenders are the tokens that the filters so far have kept.
 struct Contenders {
-  const float* logits;
-  int count;
+  Logits logits;
   float top, inverse_temperature, least_weight;
-  uint64_t least_rank;
+  // Whether the filters must also be exact about tokens that weigh 0. A draw need not count those.
+  bool weightless;
+  uint64_t least_rank = 0;
+
+  // A token's weight, as a share of the top one's.
+  INLINE float relative(float logit) const { return exp2_fast((logit - top) * inverse_temperature * LOG2E); }
+
+  INLINE bool keeps(float logit, int id) const { return rank_of(logit, id) >= least_rank && relative(logit) >= least_weight; }
 
   // Zero for a token that is not kept.
-  INLINE uint64_t weight(float logit, int id) const {
-    if (rank_of(logit, id) < least_rank) return 0;
-    const float weight = exp2_fast((logit - top) * inverse_temperature * LOG2E);
-    return weight >= least_weight ? uint64_t(weight * 4294967296.0f) : 0;
-  }
+  INLINE uint64_t weight(float logit, int id) const { return keeps(logit, id) ? uint64_t(relative(logit) * 4294967296.0f) : 0; }
 
   // Counts, by the digit at `shift`, those whose ranks start with `prefix`.
   INLINE void tally(uint64_t prefix, int shift, bool by_weight) const {
@@ -96,10 +117,11 @@ struct Contenders {
       shared.counts[digit] = shared.weights_low[digit] = shared.weights_high[digit] = 0;
     }
     __syncthreads();
-    sweep(logits, count, [&](float logit, int id) {
+    sweep(logits, [&](float logit, int id) {
       const uint64_t start = rank_of(logit, id) >> shift;
-      const uint64_t amount = start >> DIGIT_BITS == prefix ? weight(logit, id) : 0;
-      if (amount == 0) return;
+      if (start >> DIGIT_BITS != prefix || !keeps(logit, id)) return;
+      const uint64_t amount = weight(logit, id);
+      if (amount == 0 && !weightless) return;
       const int digit = start % DIGITS;
       atomicAdd(&shared.counts[digit], 1u);
       if (!by_weight) return;
@@ -134,7 +156,7 @@ struct Contenders {
       }
       __syncthreads();
       prefix = prefix << DIGIT_BITS | shared.found, need = shared.rest;
-      if (shared.counts[shared.found] == 1 || need == amount(shared.found)) {
+      if (shared.counts[shared.found] == 1 || (!by_weight && need == amount(shared.found))) {
         least_rank = Max()(least_rank, prefix << shift);
         return;
       }
@@ -146,7 +168,7 @@ struct Contenders {
   INLINE int draw(uint64_t random, int likeliest) const {
     float least_time = -log1pf(-uniform(random, likeliest));
     int leader = likeliest;
-    sweep(logits, count, [&](float logit, int id) {
+    sweep(logits, [&](float logit, int id) {
       const float share = float(weight(logit, id)) * 0x1p-32f, u = uniform(random, id);
       if (!(u < least_time * share)) return;
       const float time = -log1pf(-u) / share;
@@ -162,7 +184,7 @@ INLINE void apply_edits(float* logits, Edit* edits, int count) {
   for (int i = threadIdx.x; i < count; i += blockDim.x) {
     Edit& edit = edits[i];
     const float unedited = logits[edit.token], biased = unedited + edit.bias;
-    logits[edit.token] = fminf((biased > 0 ? biased / edit.repetition : biased * edit.repetition) - edit.penalty, 3.40282347e38f);
+    logits[edit.token] = fminf((biased > 0 ? biased / edit.repetition : biased * edit.repetition) - edit.penalty, LARGEST_FLOAT);
     edit.bias = unedited;
   }
   __syncthreads();
@@ -174,32 +196,37 @@ INLINE void undo_edits(float* logits, const Edit* edits, int count) {
   __syncthreads();
 }
 
-// A warp loads 32 words at once, and then gives each lane one bit of each.
-INLINE void apply_mask(float* logits, int count, const uint32_t* mask, int words) {
-  const int lane = threadIdx.x % WARP;
-  __syncthreads();
-  for (int first = threadIdx.x - lane; first * WARP < count; first += blockDim.x) {
-    const uint32_t own = first + lane < words ? mask[first + lane] : 0;
-#pragma unroll 8
-    for (int i = 0; i < WARP; i++) {
-      const int id = (first + i) * WARP + lane;
-      const bool allowed = __shfl_sync(ALL_LANES, own, i) >> lane & 1;
-      if (!allowed && id < count) logits[id] = minus_infinity();
-    }
+// Completes the result of a token, as kernels.Scores lays down. With raw scores, `kept` holds the unedited
+// logits and has no filter. `best` is the first rank among them.
+INLINE void report(Result& result, const Output& out, const Contenders& kept, int vocabulary, int token, uint64_t best) {
+  const Logits all = {kept.logits.values, vocabulary};
+  float log_total = 0;
+  if (!out.as_logits && out.processed) {
+    uint64_t total = 0;
+    sweep(kept.logits, [&](float logit, int id) { total += kept.weight(logit, id); });
+    log_total = logf(float(reduce_block(total, Sum())) * 0x1p-32f);
+  } else if (!out.as_logits) {
+    float total = 0;
+    sweep(all, [&](float logit, int) { total += kept.relative(logit); });
+    log_total = logf(reduce_block(total, Sum()));
   }
-  __syncthreads();
-}
+  auto scored = [&](uint64_t rank) -> Candidate {
+    const float logit = value_of(rank), temperature = out.processed && out.temperature != 0 ? out.temperature : 1;
+    if (!kept.keeps(logit, id_of(rank))) return {id_of(rank), minus_infinity()};
+    return {id_of(rank), out.as_logits ? fminf(logit / temperature, LARGEST_FLOAT) : (logit - kept.top) / temperature - log_total};
+  };
 
-// `best` is the first rank among the `count` ids that may be drawn.
-INLINE int choose(const Output& out, const float* logits, int count, uint64_t best) {
-  if (!is_finite(value_of(best))) return INVALID;
-  if (out.temperature == 0) return id_of(best);
-  Contenders contenders = {logits, count, value_of(best), 1 / out.temperature, out.min_p, 0};
-#pragma unroll 1
-  for (int filter = 0; filter < 2; filter++) {
-    if (filter == 0 ? out.top_k > 0 : out.top_p < 1) contenders.keep_first(filter == 0 ? out.top_k : 0, out.top_p);
+  const uint64_t own = rank_of(out.processed ? kept.logits.one(token) : all.one(token), token);
+  int ahead = 0;
+  if (out.ranked) {
+    sweep(kept.logits, [&](float logit, int id) { ahead += rank_of(logit, id) > own; });
+    ahead = reduce_block(ahead, Sum());
   }
-  return contenders.draw(out.random, id_of(best));
+  if (threadIdx.x == 0) result.chosen = scored(own), result.rank = out.ranked ? ahead + 1 : 0;
+  for (int place = 0; place < min(out.top, kept.logits.count); place++) {
+    if (place > 0) best = best_below(kept.logits, best);
+    if (threadIdx.x == 0) result.top[place] = scored(best);
+  }
 }
 
 KERNEL(sample, SampleParams, 1024) {
@@ -207,42 +234,43 @@ KERNEL(sample, SampleParams, 1024) {
   if (index >= p.step->output_count) return;
   const Output& out = p.step->outputs[index];
   Result& result = p.results[index];
-  float* logits = at(p.logits, blockIdx.x, 0);
-  const int spelled = p.vocabulary - p.step->padding;
+  float* const row = at(p.logits, blockIdx.x, 0);
+  const Logits spelled = {row, p.vocabulary - p.step->padding};
+  auto answer = [&](int token) {
+    if (threadIdx.x == 0) result.chosen = {token, 0}, result.rank = 0;
+  };
 
-  uint64_t best = best_below(logits, spelled, ~uint64_t(0)), best_of_all = best;
-  if (spelled < p.vocabulary) {
-    for (int id = spelled + threadIdx.x; id < p.vocabulary; id += blockDim.x) best_of_all = Max()(best_of_all, rank_of(logits[id], id));
-    best_of_all = reduce_block(best_of_all, Max());
+  const uint64_t best_spelled = best_below(spelled, ~uint64_t(0));
+  uint64_t best = best_spelled;
+  if (spelled.count < p.vocabulary) {
+    for (int id = spelled.count + threadIdx.x; id < p.vocabulary; id += blockDim.x) best = Max()(best, rank_of(row[id], id));
+    best = reduce_block(best, Max());
   }
-  const float top = value_of(best_of_all);
-
-  if (!is_finite(top)) {
-    if (threadIdx.x == 0) result.chosen = {INVALID, 0};
-    return;
-  }
-
-  // Logprobs come first, since a mask is not undone.
-  float log_total = 0;
-  if (out.logprobs) {
-    float total = 0;
-    sweep(logits, p.vocabulary, [&](float logit, int) { total += exp2_fast((logit - top) * LOG2E); });
-    log_total = logf(reduce_block(total, Sum()));
-    uint64_t rank = best;
-    for (int place = 0; place < min(out.top, spelled); place++) {
-      if (place > 0) rank = best_below(logits, spelled, rank);
-      if (threadIdx.x == 0) result.top[place] = {id_of(rank), value_of(rank) - top - log_total};
-    }
-  }
+  const float top = value_of(best);
+  if (!is_finite(top)) return answer(INVALID);
 
   int token = out.token;
-  if (token == DRAW) {
-    Edit* edits = p.step->edits + out.first_edit;
-    const bool masked = out.first_mask_word != NO_MASK;
-    if (out.edits > 0) apply_edits(logits, edits, out.edits);
-    if (masked) apply_mask(logits, spelled, p.step->masks + out.first_mask_word, out.mask_words);
-    token = choose(out, logits, spelled, out.edits > 0 || masked ? best_below(logits, spelled, ~uint64_t(0)) : best);
-    if (out.edits > 0 && out.logprobs) undo_edits(logits, edits, out.edits);
+  Contenders kept = {spelled, top, 1, 0, out.processed != 0};
+  best = best_spelled;
+  if (token == DRAW || out.processed) {
+    if (out.edits > 0) apply_edits(row, p.step->edits + out.first_edit, out.edits);
+    if (out.first_mask_word != NO_MASK) kept.logits.mask = p.step->masks + out.first_mask_word, kept.logits.mask_words = out.mask_words;
+    if (out.edits > 0 || kept.logits.mask) best = best_below(kept.logits, ~uint64_t(0));
+    kept.top = value_of(best);
+    if (!is_finite(kept.top)) return answer(INVALID);
+    if (out.temperature != 0) {
+      kept.inverse_temperature = 1 / out.temperature, kept.least_weight = out.min_p;
+#pragma unroll 1
+      for (int filter = 0; filter < 2; filter++) {
+        if (filter == 0 ? out.top_k > 0 : out.top_p < 1) kept.keep_first(filter == 0 ? out.top_k : 0, out.top_p);
+      }
+    }
+    if (token == DRAW) token = out.temperature == 0 ? id_of(best) : kept.draw(out.random, id_of(best));
   }
-  if (threadIdx.x == 0) result.chosen = {token, out.logprobs && token != INVALID ? logits[token] - top - log_total : 0};
+  if (!out.logprobs) return answer(token);
+  if (!out.processed) {
+    if (out.token == DRAW && out.edits > 0) undo_edits(row, p.step->edits + out.first_edit, out.edits);
+    kept = {spelled, top, 1, 0, false}, best = best_spelled;
+  }
+  report(result, out, kept, p.vocabulary, token, best);
 }
