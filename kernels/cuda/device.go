@@ -97,7 +97,8 @@ func (d *Device) Footprint(layout *kernels.Layout, limits kernels.Limits) (kerne
 		return kernels.Footprint{}, err
 	}
 	limits.Pages, limits.States = 0, 0
-	need := kernels.Footprint{Fixed: loadStagingBytes(layout) + inputBytes(layout, limits)}
+	// The allocations of the cache and of the states will each be rounded up.
+	need := kernels.Footprint{Fixed: loadStagingBytes(layout) + inputBytes(layout, limits) + 2*driverPageBytes}
 	m := place(layout, limits, func(bytes int64) driver.Pointer {
 		need.Fixed += charge(bytes)
 		return 0

@@ -16,15 +16,17 @@ const (
 	// logitRows is how many rows' logits exist at once.
 	logitRows = 256
 	maxRows   = 1 << 20
+
+	driverPageBytes = 2 << 20
 )
 
 // charge is what the driver takes for an allocation: small ones share pages, and
-// large ones get whole pages of 2 MiB.
+// large ones get whole pages.
 func charge(bytes int64) int64 {
 	if bytes < 1<<20 {
 		return roundUp(bytes, 512)
 	}
-	return roundUp(bytes, 2<<20)
+	return roundUp(bytes, driverPageBytes)
 }
 
 func checkSupport(layout *kernels.Layout, limits kernels.Limits) error {

@@ -28,7 +28,7 @@ INLINE void mma(int type, float (&c)[4], const uint32_t (&a)[4], uint32_t b0, ui
 INLINE uint4 load_piece(const uint16_t* from, bool valid) { return valid ? *reinterpret_cast<const uint4*>(from) : uint4{}; }
 
 // Leaves the warp's part of a shrunk tile in shared memory.
-INLINE void shrink_split(const Tiled& src, const RowGroup& group, const Update& u, int tile, int split) {
+INLINE void shrink_split(const Tiled& src, const RowGroup& group, const Update u, int tile, int split) {
   constexpr int LOADS = SHRINK_INPUTS / ADAPTER_WARPS / (4 * PIECE);
   const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, rank = tile * RANK_TILE + lane / 4;
   const int rows[2] = {group.rows[lane / 4], group.rows[lane / 4 + 8]};
@@ -89,53 +89,57 @@ INLINE void fold_shrunk(const AdaptParams& p, const RowGroup& group, const Updat
   __syncthreads();
 }
 
-// Four of a column's weights in B, with zeros for those that it lacks.
-INLINE uint2 load_b(const Update& u, int column, int rank) {
-  if (column < u.first || column >= u.end || rank >= u.rank) return {};
-  const uint16_t* const from = u.b + int64_t(column - u.first) * u.rank + rank;
-  if (u.rank % 4 == 0) return *reinterpret_cast<const uint2*>(from);
-  auto weight = [&](int i) -> uint32_t { return rank + i < u.rank ? from[i] : 0; };
+// Four of a column's weights in B. Any finite value may stand in for those that B lacks: past
+// the rank the shrunk values are zero, and the terms of other columns are not kept.
+INLINE uint2 load_b(const Update& u, int column, int rank, bool aligned) {
+  const uint16_t* const from = u.b + (min(max(column, u.first), u.end - 1) - u.first) * u.rank;
+  if (aligned) return *reinterpret_cast<const uint2*>(from + min(rank, u.rank - 4));
+  auto weight = [&](int i) -> uint32_t { return from[min(rank + i, u.rank - 1)]; };
   return {weight(0) | weight(1) << 16, weight(2) | weight(3) << 16};
 }
 
-// Writes the warp's terms from column `from` up to `to`: the update's, and NO_TERM around them. Four mmas
-// share out 32 columns so that a lane ends with a whole piece.
-INLINE void expand_columns(const Tiled& terms, const RowGroup& group, const Update& u, int from, int to) {
-  constexpr int WARP_COLUMNS = EXPAND_COLUMNS / ADAPTER_WARPS, MMAS = WARP_COLUMNS / 8;
-  const int lane = threadIdx.x % WARP, first = blockIdx.x * EXPAND_COLUMNS + threadIdx.x / WARP * WARP_COLUMNS;
-  if (first >= to || first + WARP_COLUMNS <= from) return;
-  float sums[MMAS][4] = {};
+// A warp takes a run of columns at a time. Four mmas share them out so that a lane ends with a whole piece.
+constexpr int RUN_COLUMNS = 4 * PIECE;
+
+// Writes a run's terms from column `from` up to `to`: the update's, and NO_TERM around them.
+INLINE void expand_run(const Tiled& terms, const RowGroup& group, const Update& u, int first, int from, int to) {
+  const int lane = threadIdx.x % WARP, column = first + lane % 4 * PIECE;
+  float sums[4][4] = {};
 #pragma unroll 1
   for (int tile = 0; tile * RANK_TILE < u.rank; tile++) {
-    uint2 b[MMAS];
+    uint2 b[4];
+    auto load = [&](bool aligned) {
 #pragma unroll
-    for (int n = 0; n < MMAS; n++) b[n] = load_b(u, first + n / 4 * 32 + lane / 8 * PIECE + n % 4 * 2 + lane / 4 % 2, tile * RANK_TILE + lane % 4 * 4);
+      for (int n = 0; n < 4; n++) b[n] = load_b(u, first + lane / 8 * PIECE + 2 * n + lane / 4 % 2, tile * RANK_TILE + lane % 4 * 4, aligned);
+    };
+    u.rank % 4 == 0 ? load(true) : load(false);
     const uint2* const shrunk = reinterpret_cast<const uint2*>(shared_memory()) + tile * 2 * WARP;
     const uint2 upper = shrunk[lane], lower = shrunk[WARP + lane];
 #pragma unroll
-    for (int n = 0; n < MMAS; n++) mma(terms.type, sums[n], {upper.x, lower.x, upper.y, lower.y}, b[n].x, b[n].y);
+    for (int n = 0; n < 4; n++) mma(terms.type, sums[n], {upper.x, lower.x, upper.y, lower.y}, b[n].x, b[n].y);
   }
 #pragma unroll
-  for (int n = 0; n < MMAS / 2; n++) {
-    const int half = n % 2, column = first + n / 2 * 32 + lane % 4 * PIECE;
+  for (int half = 0; half < 2; half++) {
     if (lane / 4 + 8 * half >= group.count) continue;
     const int row = group.rows[lane / 4 + 8 * half];
     float values[PIECE];
 #pragma unroll
-    for (int i = 0; i < PIECE; i++) values[i] = column + i >= u.first && column + i < u.end ? sums[n / 2 * 4 + i / 2][2 * half + i % 2] : NO_TERM;
+    for (int i = 0; i < PIECE; i++) values[i] = column + i >= u.first && column + i < u.end ? sums[i / 2][2 * half + i % 2] : NO_TERM;
     if (column >= from && column + PIECE <= to) {
       store_piece(terms, row, column, values);
       continue;
     }
+    uint16_t* const piece = at(terms, row, column);
 #pragma unroll
     for (int i = 0; i < PIECE; i++) {
-      if (column + i >= from && column + i < to) *at(terms, row, column + i) = uint16_t(pack(terms.type, values[i], 0));
+      if (column + i >= from && column + i < to) piece[i] = uint16_t(pack(terms.type, values[i], 0));
     }
   }
 }
 
 // The grid is runs of columns by groups. Each update also covers the gap after it, and the first the gap before.
-KERNEL(expand, AdaptParams, ADAPTER_THREADS) {
+// Its bound on threads limits its registers, so that a multiprocessor holds three blocks.
+KERNEL(expand, AdaptParams, 3 * ADAPTER_THREADS) {
   const int first_column = blockIdx.x * EXPAND_COLUMNS;
   for (int index = blockIdx.y; index < p.step->group_count; index += gridDim.y) {
     const RowGroup& group = p.groups[index];
@@ -147,7 +151,10 @@ KERNEL(expand, AdaptParams, ADAPTER_THREADS) {
       Update u = {};
       if (count > 0) u = group.adapter[p.matrix].updates[i];
       fold_shrunk(p, group, u);
-      expand_columns(p.terms, group, u, from, to);
+#pragma unroll 1
+      for (int first = first_column + threadIdx.x / WARP * RUN_COLUMNS; first < min(to, first_column + EXPAND_COLUMNS); first += ADAPTER_WARPS * RUN_COLUMNS) {
+        if (first + RUN_COLUMNS > from) expand_run(p.terms, group, u, first, from, to);
+      }
     }
   }
 }

@@ -24,6 +24,9 @@ struct SampleShared {
   // What the one thread that finds something tells the others.
   uint64_t rest;
   int found;
+  // Of the unedited logits. There are no registers to keep these in during a draw.
+  uint64_t best_spelled;
+  float top;
 };
 static_assert(sizeof(SampleShared) <= SAMPLE_SHARED_BYTES);
 
@@ -240,18 +243,19 @@ KERNEL(sample, SampleParams, 1024) {
     if (threadIdx.x == 0) result.chosen = {token, 0}, result.rank = 0;
   };
 
-  const uint64_t best_spelled = best_below(spelled, ~uint64_t(0));
-  uint64_t best = best_spelled;
+  uint64_t best = best_below(spelled, ~uint64_t(0)), best_of_all = best;
   if (spelled.count < p.vocabulary) {
-    for (int id = spelled.count + threadIdx.x; id < p.vocabulary; id += blockDim.x) best = Max()(best, rank_of(row[id], id));
-    best = reduce_block(best, Max());
+    for (int id = spelled.count + threadIdx.x; id < p.vocabulary; id += blockDim.x) best_of_all = Max()(best_of_all, rank_of(row[id], id));
+    best_of_all = reduce_block(best_of_all, Max());
   }
-  const float top = value_of(best);
+  const float top = value_of(best_of_all);
   if (!is_finite(top)) return answer(INVALID);
+  SampleShared& shared = sample_shared();
+  if (threadIdx.x == 0) shared.best_spelled = best, shared.top = top;
+  __syncthreads();
 
   int token = out.token;
   Contenders kept = {spelled, top, 1, 0, out.processed != 0};
-  best = best_spelled;
   if (token == DRAW || out.processed) {
     if (out.edits > 0) apply_edits(row, p.step->edits + out.first_edit, out.edits);
     if (out.first_mask_word != NO_MASK) kept.logits.mask = p.step->masks + out.first_mask_word, kept.logits.mask_words = out.mask_words;
@@ -270,7 +274,7 @@ KERNEL(sample, SampleParams, 1024) {
   if (!out.logprobs) return answer(token);
   if (!out.processed) {
     if (out.token == DRAW && out.edits > 0) undo_edits(row, p.step->edits + out.first_edit, out.edits);
-    kept = {spelled, top, 1, 0, false}, best = best_spelled;
+    kept = {spelled, shared.top, 1, 0, false}, best = shared.best_spelled;
   }
   report(result, out, kept, p.vocabulary, token, best);
 }
