@@ -25,9 +25,11 @@ WITH_CUDA := STOIC_CUDA_HOME=$$(kernels/cuda/toolchain/find.sh) && \
 ON_EMULATOR := $(WITH_CUDA) export LD_LIBRARY_PATH="$(EMULATOR)" STOIC_EMULATOR_DEVICES=8 STOIC_TEST_DEVICE=cuda STOIC_TEST_FULL=1 &&
 MAKE_EMULATOR := $(WITH_CUDA) $(MAKE) -s -j2 -C kernels/cuda/internal/emulator CUDA_HOME="$$STOIC_CUDA_HOME" OUT="$(EMULATOR)"
 # What does not depend on tiles, and 1,024 experts, are left to TestConformance, and the slower tests of teams to test-cuda-shards.
-REPEATED_ON_EMULATOR := EveryTileAndPlan/^(sampling|a_cache|loading)|EveryTileAndPlan//^(agrees|a_NaN)|EveryTileAndPlan/operations/Mix/the_most|TestTeams//operations/Mix/the_most|TestTeams/one_card/^(operations|Q|.*heads_of)
+REPEATED_ON_EMULATOR := EveryTileAndPlan/^(sampling|scores|a_cache|loading)|EveryTileAndPlan/adapters/^(heads|a_hybrid|Q4_0)|EveryTileAndPlan//^(agrees|a_NaN)|EveryTileAndPlan/operations/Mix/the_most|TestTeams//operations/Mix/the_most|TestTeams/one_card/^(operations|Q|.*heads_of)
 # Slow tests of the engine that are about stop strings and the forms of tool calls, and tell nothing of a device.
 ABOUT_TEXT := StopStringsCutWhere|ACallCutOffAnywhere|ForcedCallsFitInEveryFamily|EachFamilysCall|WellWrittenCalls
+# Slow ones whose steps, of draws at every row or of adapters on quantised shards, the conformance suite has too.
+LIKE_CONFORMANCE := TestRedrawing|SpeculationChangesNoProcessedScore|AdaptersInOneBatch/q4_0_on_3
 ON_QEMU := GOOS=linux GOARCH=arm64 go test -count=1 -exec qemu-aarch64
 # For systems whose code is never run. The cross-builds in cmd/stoic/e2e reuse what this compiles.
 VET_UNOPTIMISED := go vet '-gcflags=all=-N -l -dwarf=false' ./...
@@ -118,8 +120,8 @@ emulator:
 test-cuda: emulator
 	$(MAKE_EMULATOR) test
 	$(ON_EMULATOR) go test -count=1 -tags cuda -timeout 20m -skip '$(REPEATED_ON_EMULATOR)' ./kernels/cuda/...
-	$(ON_EMULATOR) go test -count=1 -tags cuda -run 'EachArchitecture|CUDA|GPU' ./server ./cmd/stoic ./engine/internal/memory
-	$(ON_EMULATOR) go test -count=1 -tags cuda -short -timeout 20m -skip 'GGUFAnswers/llama3-Q4_K_M|AnswersOfQuantisedCheckpoints|$(ABOUT_TEXT)' ./engine
+	$(ON_EMULATOR) go test -count=1 -tags cuda -run 'EachArchitecture|CUDA|GPU|AdaptersComeAndGo|ARolloutIsRescored' ./server ./cmd/stoic ./engine/internal/memory
+	$(ON_EMULATOR) go test -count=1 -tags cuda -short -timeout 20m -skip 'GGUFAnswers/llama3-Q4_K_M|AnswersOfQuantisedCheckpoints|$(ABOUT_TEXT)|$(LIKE_CONFORMANCE)' ./engine
 	$(WITH_CUDA) go test -C cmd/stoic/e2e -count=1 -run CUDA ./...
 	$(MAKE) gpu-kit
 	LD_LIBRARY_PATH="$(EMULATOR)" STOIC_EMULATOR_DEVICES=2 bin/gpu-kit/run.sh -rehearse "$(TOOLS)/rehearsal.txt"

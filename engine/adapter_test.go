@@ -83,7 +83,7 @@ func TestAdaptersAgreeWithPEFT(t *testing.T) {
 
 func TestAClosedAdapterFinishesItsRequests(t *testing.T) {
 	models, long := withAdapters(t, enginetest.Options{}), sameStart(0)
-	long.MaxTokens = 300
+	long.MaxTokens = longReply()
 	want := generate(t, models[1], long)
 	running := start(t, models[1], long)
 	require.NoError(t, models[1].Close())

@@ -23,12 +23,20 @@ func sameStart(i int) engine.Request {
 	return engine.Request{Tokens: append(tokens, 10+i), MaxTokens: 12, IgnoreEOS: true, Logprobs: true, Seed: new(int64(i))}
 }
 
+// longReply is enough tokens to outlast a change of the model. The emulator's steps are slow, so there few are.
+func longReply() int {
+	if enginetest.Device() == "cpu" {
+		return 300
+	}
+	return 20
+}
+
 func TestARequestRunsWhollyOnTheOldWeightsOrTheNew(t *testing.T) {
 	for _, name := range []string{"qwen3", "qwen3.5"} {
 		dir := modeltest.Retrained(t, name, modeltest.Negate(2))
 		model, fresh := enginetest.Load(t, enginetest.Options{Model: name}), enginetest.Load(t, enginetest.Options{Dir: dir})
 		before, long := model.Info(), sameStart(0)
-		long.MaxTokens = 300
+		long.MaxTokens = longReply()
 		want := generate(t, model, long)
 
 		running := start(t, model, long)
@@ -42,7 +50,7 @@ func TestARequestRunsWhollyOnTheOldWeightsOrTheNew(t *testing.T) {
 		require.Equal(t, []string{before.Fingerprint, fresh.Info().Fingerprint}, []string{running.Fingerprint(), later.Fingerprint()})
 		before.Fingerprint = fresh.Info().Fingerprint
 		require.Equal(t, before, model.Info())
-		await(t, model, func(s engine.Stats) bool { return idle(s) && s.GeneratedTokens == 2*300+12 })
+		await(t, model, func(s engine.Stats) bool { return idle(s) && s.GeneratedTokens == int64(2*longReply()+12) })
 	}
 }
 

@@ -35,7 +35,7 @@ const (
 	invarianceTests   = textTests + "|" + ggufScoringTest + "|TestGGUFAnswersDoNotDependOnLoad|TestExpertsKeepThePromise|TestHybridsKeepThePromise|" + pictureScoringTest +
 		"|" + schemeScoringTest + "|TestAnswersOfQuantisedCheckpointsDoNotDependOnLoad" +
 		"|TestOnePromptWithAHundredPicturesUnderLoad|TestThePrefixCacheKnowsPicturesByContent|TestAPreemptionOrCacheHitInsideAPictureChangesNoBit" +
-		"|TestAdaptersInOneBatchAnswerAsTheyDoAlone|TestAdaptersAgreeWithPEFT|TestRescoringARolloutGivesTheScoresThatItWasDrawnWith"
+		"|TestAdaptersInOneBatchAnswerAsTheyDoAlone|TestAdaptersAgreeWithPEFT|TestRescoringARolloutGivesTheScoresThatItWasDrawnWith|TestRedrawingGives"
 )
 
 var fullSize = size{
