@@ -129,6 +129,8 @@ func (a *app) startEngine(f *loadFlags) (*engine.Engine, error) {
 	}
 	if f.pipelineStages > 1 {
 		a.log.Info("Stoic has no pipeline, so --pipeline-parallel-size multiplies --tensor-parallel-size", "shards", config.TensorParallelSize)
+	} else if config.TensorParallelSize > 1 {
+		a.log.Info("each model is split", "shards", config.TensorParallelSize)
 	}
 	if want := eng.Threads() + spareProcs; runtime.GOMAXPROCS(0) < want {
 		runtime.GOMAXPROCS(want)

@@ -54,6 +54,9 @@ func NewTeam(opts Options, n int) (*Team, error) {
 // First is the first member, which is of the same kind as the rest.
 func (t *Team) First() *Device { return t.members[0] }
 
+// Spread says that the members have more than one NUMA node between them.
+func (t *Team) Spread() bool { return len(t.members[0].place) > 0 }
+
 // Threads is the number of threads that compute a step.
 func (t *Team) Threads() (threads int) {
 	for _, d := range t.members {

@@ -32,6 +32,8 @@ type Device struct {
 	kernels.Device
 	// Threads is how many of the host's threads a step keeps busy.
 	Threads int
+	// Shards is the number of parts that a model is split into. Sizes of memory are totals over them.
+	Shards int
 	// TokenBudget is the default for the most rows in a step.
 	TokenBudget int
 	// MaxPixels caps a model's own default for the size of pictures.
@@ -44,7 +46,7 @@ type Device struct {
 	CacheShare float64
 	// DraftQuantization is what a draft model is quantised to at load, if that makes it faster.
 	DraftQuantization string
-	// MemorySetting names the setting, if there is one, that gives models more of the memory.
+	// MemorySetting names the settings, if there are any, that give models more memory.
 	MemorySetting string
 
 	floatCosts, quantisedCosts rowCosts
@@ -88,18 +90,22 @@ func openGPU(config Config) (*Device, error) {
 		return nil, err
 	}
 	return &Device{
-		Device: gpu, Threads: 1, TokenBudget: 4096, MaxPixels: math.MaxInt, StuckAfter: time.Minute,
-		CacheBytes: math.MaxInt64, CacheShare: 1, MemorySetting: "gpu-memory-utilization",
+		Device: gpu, Threads: 1, Shards: max(config.TensorParallelSize, 1), TokenBudget: 4096, MaxPixels: math.MaxInt, StuckAfter: time.Minute,
+		CacheBytes: math.MaxInt64, CacheShare: 1, MemorySetting: "tensor-parallel-size or gpu-memory-utilization",
 		floatCosts: rowCosts{extra: 0.004, knee: 128}, quantisedCosts: rowCosts{extra: 0.01, knee: 48},
 	}, nil
 }
 
 // newCPU returns a device, which is first unless that is the first of a team.
-func newCPU(opts cpu.Options, shards int) (_ kernels.Device, first *cpu.Device, threads int, err error) {
-	if shards > 1 {
+func newCPU(config Config) (_ kernels.Device, first *cpu.Device, threads int, err error) {
+	opts := cpu.Options{Threads: config.Threads}
+	if shards := config.TensorParallelSize; shards > 1 {
 		team, err := cpu.NewTeam(opts, shards)
 		if err != nil {
 			return nil, nil, 0, err
+		}
+		if !team.Spread() {
+			config.Logger.Warn("shards gain nothing on a CPU with one NUMA node, and each takes at least a thread; tensor-parallel-size 1 gives the same answers", "shards", shards)
 		}
 		return shard.Group(team), team.First(), team.Threads(), nil
 	}
@@ -110,7 +116,7 @@ func newCPU(opts cpu.Options, shards int) (_ kernels.Device, first *cpu.Device, 
 }
 
 func openCPU(config Config) (*Device, error) {
-	host, first, threads, err := newCPU(cpu.Options{Threads: config.Threads}, config.TensorParallelSize)
+	host, first, threads, err := newCPU(config)
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +124,7 @@ func openCPU(config Config) (*Device, error) {
 		config.Logger.Warn("an instruction set fails its check of known answers, so a slower one is used", "failed", name, "device", host.Name())
 	}
 	return &Device{
-		Device: host, Threads: threads,
+		Device: host, Threads: threads, Shards: max(config.TensorParallelSize, 1),
 		// A longer step would compute no faster, and a newcomer would wait longer for its end.
 		TokenBudget: 512,
 		// A large picture, or one step of a large model, takes minutes.

@@ -46,7 +46,11 @@ func (b Budget) explain(short shortage, claims []Claim) error {
 		}
 		advice += shrinkStep(slices.ContainsFunc(short, func(a *allotment) bool { return a.Model.Vision != nil }))
 	}
-	return fmt.Errorf("%w on %s; %s", short, b.Device.Name(), advice)
+	where := b.Device.Name()
+	if b.Device.Shards > 1 {
+		where += fmt.Sprintf(", over all %d shards", b.Device.Shards)
+	}
+	return fmt.Errorf("%w on %s; %s", short, where, advice)
 }
 
 // Advise adds the sizes, and the settings that lower them, to the error of a load for which
