@@ -23,6 +23,9 @@ type claim struct {
 // readClaim passes over a field of the wrong type, which the comparison then finds.
 func readClaim(saved record, choicesPerPrompt int) claim {
 	c := claim{now: field[string](saved.body, "now")}
+	if saved.origin != nil { // the reply may have no other, unless its request has
+		c.now = saved.origin.Now
+	}
 	if seed := field[*int64](saved.body, "seed"); seed != nil {
 		c.seeds = []int64{*seed}
 	}

@@ -36,17 +36,16 @@ func OpenOutput(path string, stdout io.Writer) (*Output, error) {
 	if path == "-" {
 		return &Output{name: "standard output", stream: stdout}, nil
 	}
-	out := &Output{name: path, path: path}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		out.file, err = os.OpenFile(path, os.O_WRONLY, 0)
+	out := &Output{name: path, path: followLinks(path)}
+	// A link such as /dev/stdout may lead to a file that has no name, and so cannot be replaced.
+	named, _ := os.Stat(out.path)
+	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || !os.SameFile(info, named)) {
+		out.file, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 		out.stream = out.file
 		return out, err
 	}
 	if filepath.Ext(path) == ".gz" {
 		return nil, fmt.Errorf("%s would not be compressed; name it .jsonl, and compress it when it is complete", path)
-	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		out.path = target
 	}
 	if err := out.takeLock(); err != nil {
 		return nil, err
@@ -56,6 +55,27 @@ func OpenOutput(path string, stdout io.Writer) (*Output, error) {
 		return nil, err
 	}
 	return out, nil
+}
+
+// followLinks is filepath.EvalSymlinks for a file that need not exist yet. Opening the result shows any fault.
+func followLinks(path string) string {
+	const maxLinks = 255
+	for range maxLinks {
+		dir, name := filepath.Split(path)
+		dir, err := filepath.EvalSymlinks(dir + ".")
+		if err != nil {
+			break
+		}
+		path = filepath.Join(dir, name)
+		target, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if path = target; !filepath.IsAbs(target) {
+			path = dir + string(filepath.Separator) + target // Join would cancel a link against a .. that follows it
+		}
+	}
+	return path
 }
 
 // beside names a hidden file that belongs to the output.

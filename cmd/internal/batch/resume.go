@@ -3,8 +3,10 @@ package batch
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 )
 
@@ -20,7 +22,7 @@ func (r *runner) resume(ctx context.Context) error {
 			return err
 		}
 		saved, err := parseRecord(l)
-		if err != nil && l.torn && beginsRecord(l.text) {
+		if err != nil && l.torn && isCutShort(l.text) {
 			break
 		}
 		if err = r.adopt(l, saved, err); err != nil {
@@ -34,10 +36,15 @@ func (r *runner) resume(ctx context.Context) error {
 	return r.out.arrange(ctx, r.records)
 }
 
-// beginsRecord says whether text is the start of a line of ours. After a power cut, zeros may stand for the rest.
-func beginsRecord(text []byte) bool {
-	text = bytes.TrimRight(text, "\x00")
-	return bytes.HasPrefix(text, []byte(recordStart)) || strings.HasPrefix(recordStart, string(text))
+// isCutShort says whether text is the start of one line of ours. After a power cut, zeros may stand for the rest.
+// Whole records that have lost the line feeds between them are not: they are someone's results.
+func isCutShort(text []byte) bool {
+	text, _, zeroed := bytes.Cut(text, []byte{0})
+	if !bytes.HasPrefix(text, []byte(recordStart)) {
+		return strings.HasPrefix(recordStart, string(text))
+	}
+	err := json.NewDecoder(bytes.NewReader(text)).Decode(new(json.RawMessage))
+	return errors.Is(err, io.ErrUnexpectedEOF) || zeroed && json.Valid(text)
 }
 
 // adopt notes a line of the output, or completes the sentence "line N ..." with why it is not this batch's.

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -109,6 +110,8 @@ func TestResultsOfAnotherBatchAreNeverOverwritten(t *testing.T) {
 		"was not written by stoic run-batch": func(j *job) { j.writeRaw(j.out, strings.ReplaceAll(honest, `"stoic":`, `"other":`)) },
 		"a newer Stoic wrote it":             func(j *job) { j.writeRaw(j.out, strings.ReplaceAll(honest, `"version":1`, `"version":2`)) },
 		"line 1 is no record":                func(j *job) { j.writeRaw(j.out, "my notes") },
+		"after top-level value":              func(j *job) { j.writeRaw(j.out, strings.ReplaceAll(honest, "\n", "\r")) },
+		"its format has version 2":           func(j *job) { j.writeRaw(j.out, strings.Replace(j.lines()[0], `"version":1`, `"version":2`, 1)) },
 		"line 2 is no record":                func(j *job) { j.writeRaw(j.out, strings.Replace(honest, "\n", "\n"+recordStart+"\n", 1)) },
 	} {
 		other := *j
@@ -149,7 +152,13 @@ func TestNowIsKeptAcrossAResumption(t *testing.T) {
 	verdict, findings := j.verify()
 	assert.Equal(t, Verdict{Verified: 3}, verdict, findings)
 
-	j.writeRaw(j.out, strings.ReplaceAll(j.output(), "1999-12-31", "1998-01-30"))
+	// A reply that was honestly made, but on another day than its batch.
+	resumed := j.output()
+	j.writeRaw(j.out, strings.ReplaceAll(resumed, `"seed":0,"now":"1999-12-31"`, `"seed":0,"now":"1998-01-30"`))
+	verdict, findings = j.verify()
+	assert.Equal(t, Verdict{Verified: 2, Faults: 1}, verdict, findings)
+
+	j.writeRaw(j.out, strings.ReplaceAll(resumed, "1999-12-31", "1998-01-30"))
 	_, findings = j.verify()
 	assert.Regexp(t, `^"b" \(line 2 [^\n]* differs[^\n]*\n$`, findings)
 }
@@ -213,6 +222,38 @@ func TestOneRunAtATimeWritesAnOutput(t *testing.T) {
 	}
 	require.NoError(t, held.Close())
 	assert.EqualValues(t, 1, j.run().Answered)
+}
+
+func TestALinkToAnOutputThatIsYetToBeMadeStaysALink(t *testing.T) {
+	j := newJob(t, enginetest.Options{}, append(completions(3), "bad")...)
+	target := j.out + ".target"
+	require.NoError(t, os.Symlink(filepath.Base(target), j.out))
+	held, err := OpenOutput(j.out, nil)
+	require.NoError(t, err)
+	_, err = OpenOutput(target, nil)
+	require.ErrorContains(t, err, "another run is writing")
+	require.NoError(t, held.Close())
+
+	j.run()
+	_, err = os.Readlink(j.out)
+	require.NoError(t, err)
+	j.out = target
+	assert.Equal(t, "c0", j.records()[0].CustomID)
+}
+
+func TestAnOutputThatHasNoNameIsAppendedTo(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("it needs /proc")
+	}
+	j := newJob(t, enginetest.Options{}, completions(3)...)
+	unnamed, err := newScratch(t.TempDir(), 0)
+	require.NoError(t, err)
+	defer unnamed.Close()
+	require.NoError(t, os.Symlink(fmt.Sprint("/proc/self/fd/", unnamed.Fd()), j.out)) // as /dev/stdout is
+	j.run()
+	assert.Len(t, j.records(), 3)
+	_, err = os.Readlink(j.out)
+	assert.NoError(t, err)
 }
 
 func TestOrdinaryVariantsOfAFileGiveTheSameResultsOrTheCause(t *testing.T) {

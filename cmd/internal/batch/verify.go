@@ -36,6 +36,20 @@ func OpenSaved(ctx context.Context, path string, stdin io.Reader) (*Saved, error
 	return &Saved{s}, nil
 }
 
+// batchSeed returns that of the first result that run-batch wrote, or nil. One seed must hold for
+// all records, or each could name whichever batch gave the answer that somebody liked.
+func (s *Saved) batchSeed(ctx context.Context) (*int64, error) {
+	for l, err := range s.lines(ctx, maxRecordBytes) {
+		if err != nil {
+			return nil, err
+		}
+		if r, err := parseRecord(l); err == nil && r.failure == "" && r.origin != nil {
+			return &r.origin.Seed, nil
+		}
+	}
+	return nil, nil
+}
+
 // Verdict counts what verifying has found.
 type Verdict struct {
 	// Verified replies are the model's. Regenerated of them had no token ids, and were generated again.
@@ -71,6 +85,11 @@ func Verify(ctx context.Context, cfg Config, in *Input, saved *Saved, report fun
 	defer records.Close()
 	v := &verifier{cfg: cfg, in: in, saved: saved, pool: newPool(ctx, cfg), records: records, report: report}
 	cfg.Progress(0, in.count)
+	if cfg.Seed == nil {
+		if v.cfg.Seed, err = saved.batchSeed(ctx); err != nil {
+			return Verdict{}, err
+		}
+	}
 	if err := v.pool.run(v.checkRecords); err != nil {
 		return v.verdict, err
 	}
@@ -187,7 +206,7 @@ func (v *verifier) checkReply(req request, saved record) error {
 		return nil
 	}
 	var faults []string
-	for _, fault := range []string{compare(saved, c, reply), v.checkSeed(req, saved, c, reply)} {
+	for _, fault := range []string{compare(saved, c, reply), v.checkSeed(req, c, reply)} {
 		if fault != "" {
 			faults = append(faults, fault)
 		}
@@ -210,11 +229,8 @@ func (v *verifier) checkReply(req request, saved record) error {
 
 // checkSeed finds a seed that the batch should have given and did not. The tokens need not show
 // that: they may be greedy, or honestly drawn with a seed that somebody picked for its answer.
-func (v *verifier) checkSeed(req request, saved record, c claim, reply offline.Reply) string {
+func (v *verifier) checkSeed(req request, c claim, reply offline.Reply) string {
 	batchSeed := v.cfg.Seed
-	if batchSeed == nil && saved.origin != nil {
-		batchSeed = &saved.origin.Seed
-	}
 	if batchSeed == nil || !reply.Seeded {
 		return ""
 	}

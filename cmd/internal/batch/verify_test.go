@@ -103,6 +103,21 @@ func TestAnyChangeToAReplyIsFoundAndNamed(t *testing.T) {
 	}
 }
 
+func TestRepliesPickedFromBatchesOfSeveralSeedsAreFound(t *testing.T) {
+	j := newJob(t, enginetest.Options{}, completions(3)...)
+	j.run()
+	own := j.lines()
+	j.Seed, j.out = new(int64(5)), j.out+"5"
+	j.run()
+	picked := j.lines()
+	j.Seed = nil
+	j.write(j.out, replaceFirst(t, picked[0], `,"stoic":\{.*?\}`, ""), own[1], picked[2])
+	verdict, findings := j.verify()
+	assert.Equal(t, Verdict{Verified: 1, Faults: 2}, verdict, findings)
+	assert.Regexp(t, `"c0" .*but --seed 0 gives`, findings)
+	assert.Regexp(t, `"c2" .*but --seed 0 gives`, findings)
+}
+
 func TestAChangedWordIsNamedByItsToken(t *testing.T) {
 	script := new(enginetest.Script)
 	model := enginetest.Load(t, enginetest.Options{Device: script})
