@@ -25,7 +25,7 @@ WITH_CUDA := STOIC_CUDA_HOME=$$(kernels/cuda/toolchain/find.sh) && \
 ON_EMULATOR := $(WITH_CUDA) export LD_LIBRARY_PATH="$(EMULATOR)" STOIC_EMULATOR_DEVICES=8 STOIC_TEST_DEVICE=cuda STOIC_TEST_FULL=1 &&
 MAKE_EMULATOR := $(WITH_CUDA) $(MAKE) -s -j2 -C kernels/cuda/internal/emulator CUDA_HOME="$$STOIC_CUDA_HOME" OUT="$(EMULATOR)"
 # What does not depend on tiles, and 1,024 experts, are left to TestConformance, and the slower tests of teams to test-cuda-shards.
-REPEATED_ON_EMULATOR := EveryTileAndPlan/^(sampling|scores|a_cache|loading)|EveryTileAndPlan/adapters/^(heads|a_hybrid|Q4_0)|EveryTileAndPlan//^(agrees|a_NaN)|EveryTileAndPlan/operations/Mix/the_most|TestTeams//operations/Mix/the_most|TestTeams/one_card/^(operations|Q|.*heads_of)
+REPEATED_ON_EMULATOR := EveryTileAndPlan/^(sampling|scores|a_cache|loading)|EveryTileAndPlan/adapters/^(heads|a_hybrid|Q4_0)|EveryTileAndPlan//^(agrees|a_NaN)|EveryTileAndPlan/operations/Mix/the_most|TestTeams//operations/Mix/the_most|TestTeams/one_card/^(operations|adapters|Q|.*heads_of)
 # Slow tests of the engine that are about stop strings and the forms of tool calls, and tell nothing of a device.
 ABOUT_TEXT := StopStringsCutWhere|ACallCutOffAnywhere|ForcedCallsFitInEveryFamily|EachFamilysCall|WellWrittenCalls
 # Slow ones whose steps, of draws at every row or of adapters on quantised shards, the conformance suite has too.

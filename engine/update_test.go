@@ -129,3 +129,16 @@ func TestResettingThePrefixCacheChangesNoAnswer(t *testing.T) {
 		require.Positive(t, cached())
 	}
 }
+
+// On a GPU, such a cache takes all the memory that is not reserved.
+func TestACacheOfTheDefaultSizeLeavesTheRoomThatIsReservedForUpdates(t *testing.T) {
+	eng, dir := newEngine(t, engine.Config{Device: enginetest.Device()}), modeltest.Folder(t, "qwen3")
+	model, err := eng.Load(t.Context(), dir, engine.ModelConfig{ReserveForUpdates: true, MaxLoRAs: 1})
+	require.NoError(t, err)
+	adapter := adapt(t, model, "qwen3-all")
+	want := generate(t, adapter, sameStart(0))
+	require.NoError(t, model.UpdateWeights(t.Context(), modeltest.Retrained(t, "qwen3", modeltest.Negate(2))))
+	require.NotEqual(t, want, generate(t, adapter, sameStart(0)))
+	require.NoError(t, model.UpdateWeights(t.Context(), dir))
+	require.Equal(t, want, generate(t, adapter, sameStart(0)))
+}

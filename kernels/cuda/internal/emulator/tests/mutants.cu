@@ -1,6 +1,7 @@
 // The shipped matrix product, as it is and with each of four faults planted in its text.
 // The Makefile writes these files, and prefixes their kernels' names.
 #include "activations.cuh"
+#include "terms.cuh"
 
 #undef GEMM_TILES
 #define GEMM_TILES(X) X(64, 64, 64, 2, 2, 5)
