@@ -7,7 +7,7 @@ package kernels
 // all. The members then gather their outputs, which only copies. So their number cannot change a bit.
 type Team interface {
 	// Members are in the order of their [Shares]. Their runners take steps only within Together.
-	// The first member's results and exports are the step's; the others need not make any.
+	// Once that returns, the first member's results and exports are the step's. The others need not have any.
 	Members() []Device
 	// Together calls step for all the members at once, while no other call does, and waits for
 	// them. If one fails, the others stop waiting for it, and its error is returned. A team that

@@ -7,52 +7,76 @@ import (
 	"github.com/stoic-llm/stoic/kernels"
 )
 
-// adaptedRows are up to a tile of neighbouring rows that have one adapter.
-type adaptedRows struct {
-	rowRange
+// adapting is a step's rows that have adapters. Each adapter's lie together, so that its weights
+// are read once, and meet whole tiles.
+type adapting struct {
+	rows  []adaptedRow // by adapter, and then in the step's order
+	tiles []adaptedTile
+	// shrunk has, for each of rows, its scaled product with the A of the matrix in hand.
+	shrunk grid
+	matrix kernels.Matrix // the product in hand, if adapters apply to it
+}
+
+type adaptedRow struct {
 	handle kernels.Adapter
+	row    int
+}
+
+// adaptedTile is up to a tile of adapting.rows that have one adapter.
+type adaptedTile struct {
+	rowRange
 	*adapter
 }
 
-// findAdapted lists the step's rows that have adapters, with each adapter's together.
 func (r *runner) findAdapted() {
-	r.adapted, r.rowAdapters = r.adapted[:0], r.rowAdapters[:0]
+	a, row := &r.adapting, 0
+	a.rows, a.tiles = a.rows[:0], a.tiles[:0]
 	for _, seq := range r.step.Sequences {
-		for range seq.Count {
-			row, last := len(r.rowAdapters), len(r.adapted)-1
-			r.rowAdapters = append(r.rowAdapters, r.adapters[seq.Adapter])
-			switch {
-			case seq.Adapter == 0:
-			case last >= 0 && r.rowAdapters[row-1] == r.rowAdapters[row] && r.adapted[last].count < tileRows:
-				r.adapted[last].count++
-			default:
-				r.adapted = append(r.adapted, adaptedRows{rowRange{row, 1}, seq.Adapter, r.rowAdapters[row]})
-			}
+		for i := 0; i < seq.Count && seq.Adapter != 0; i++ {
+			a.rows = append(a.rows, adaptedRow{seq.Adapter, row + i})
+		}
+		row += seq.Count
+	}
+	slices.SortStableFunc(a.rows, func(x, y adaptedRow) int { return cmp.Compare(x.handle, y.handle) })
+	for i, row := range a.rows {
+		if last := len(a.tiles) - 1; i > 0 && row.handle == a.rows[i-1].handle && a.tiles[last].count < tileRows {
+			a.tiles[last].count++
+		} else {
+			a.tiles = append(a.tiles, adaptedTile{rowRange{i, 1}, r.adapters[row.handle]})
 		}
 	}
-	slices.SortStableFunc(r.adapted, func(a, b adaptedRows) int { return cmp.Compare(a.handle, b.handle) })
 }
 
-// shrink sets r.shrunk, for the rows whose adapters update w, to their inputs' scaled products with A.
-func (r *runner) shrink(src *grid, w kernels.Matrix) {
-	r.pool.run(len(r.adapted), func(thread, task int) {
-		rows, s := r.adapted[task], &r.scratch[thread]
-		m, depth := rows.matrices[w-1], r.matrices[w-1][0].depth
+// shrink fills in shrunk, for the rows whose adapters update the matrix in hand.
+func (r *runner) shrink(src *grid) {
+	a := &r.adapting
+	r.pool.run(len(a.tiles), func(thread, task int) {
+		tile, s := a.tiles[task], &r.scratch[thread]
+		m, depth := tile.matrices[a.matrix-1], r.matrices[a.matrix-1][0].depth
 		if m == nil {
 			return
 		}
-		width, panelBytes := r.isa.tilePanels[rows.count], panelColumns*m.dtype.Bytes(depth)
-		for first := 0; first < m.panels; first += width {
+		rows, inputs := a.rows[tile.first:][:tile.count], &s.fetched
+		first := inputs.row(0)
+		if rows[len(rows)-1].row-rows[0].row < len(rows) && !src.scattered() { // they are neighbours already
+			inputs, first = src, src.row(rows[0].row)
+		} else {
+			for i, row := range rows {
+				copy(inputs.row(i), src.fetch(row.row, inputs.row(i)))
+			}
+		}
+		width, panelBytes := r.isa.tilePanels[tile.count], panelColumns*m.dtype.Bytes(depth)
+		for p := 0; p < m.panels; p += width {
 			for i := range width { // a tile that overhangs reads the last panel again
-				s.panels[i] = &m.shrink[min(first+i, m.panels-1)*panelBytes]
+				s.panels[i] = &m.shrink[min(p+i, m.panels-1)*panelBytes]
 				s.next[i] = past(s.panels[i], r.isa.streamAhead)
 			}
-			r.isa.product[m.dtype][rows.count](&r.shrunk.row(rows.first)[first*panelColumns], r.shrunk.stride,
-				&src.row(rows.first)[0], src.stride, &s.panels, depth, &s.next, lineBytes)
+			r.isa.product[m.dtype][tile.count](&a.shrunk.row(tile.first)[p*panelColumns], a.shrunk.stride,
+				&first[0], inputs.stride, &s.panels, depth, &s.next, lineBytes)
 		}
-		for row := range rows.count {
+		for row := range tile.count {
 			for _, u := range m.updates {
-				values := r.shrunk.row(rows.first + row)[u.first:][:u.rank]
+				values := a.shrunk.row(tile.first + row)[u.first:][:u.rank]
 				for i := range values {
 					values[i] *= u.scale
 				}
@@ -61,38 +85,46 @@ func (r *runner) shrink(src *grid, w kernels.Matrix) {
 	})
 }
 
-// expand adds the adapters' updates to a tile of sums, which starts at a row of the step.
-func (t *productTask) expand(tile []float32, first, rows int) {
-	adapters := t.r.rowAdapters[first:][:rows]
-	for row, count := 0, 0; row < rows; row += count {
-		for count = 1; row+count < rows && adapters[row+count] == adapters[row]; {
-			count++
+// expand adds the adapters' updates to the sums of the task's block.
+func (t *productTask) expand() {
+	a := &t.r.adapting
+	for _, tile := range a.tiles {
+		rows := tile.rowRange
+		for rows.count > 0 && a.rows[rows.first].row < t.first {
+			rows = rowRange{rows.first + 1, rows.count - 1}
 		}
-		if adapters[row] != nil && adapters[row].matrices[t.r.adapts-1] != nil {
-			t.expandRows(tile[row*groupColumns:], first+row, count, adapters[row].matrices[t.r.adapts-1])
+		for rows.count > 0 && a.rows[rows.first+rows.count-1].row >= t.first+t.count {
+			rows.count--
+		}
+		if m := tile.matrices[a.matrix-1]; rows.count > 0 && m != nil {
+			t.expandRows(rows, m)
 		}
 	}
 }
 
-func (t *productTask) expandRows(sums []float32, first, rows int, m *adaptedMatrix) {
-	isa, e, terms := t.r.isa, &m.expand[t.pieceIndex][t.group], t.spare[0][:]
-	width, panelBytes := isa.tilePanels[rows], panelColumns*m.dtype.Bytes(m.rank)
-	for _, c := range e.columns {
-		u := m.updates[c.update]
-		for p := c.first / panelColumns / width * width; p*panelColumns < c.end; p += width {
+func (t *productTask) expandRows(rows rowRange, m *adaptedMatrix) {
+	isa, a, e, terms := t.r.isa, &t.r.adapting, &m.expand[t.pieceIndex][t.group], t.spare[0][:]
+	width, panelBytes := isa.tilePanels[rows.count], panelColumns*m.dtype.Bytes(m.rank)
+	step := lineBytes // of prefetching, which the first product does for all
+	for _, c := range e.columns[:e.ranges] {
+		u, first, end := m.updates[c.update], int(c.first), int(c.end)
+		for p := first / panelColumns / width * width; p*panelColumns < end; p += width {
 			for i := range width {
-				t.updatePanels[i] = &e.panels[(p+i)*panelBytes]
-				t.updateNext[i] = past(t.updatePanels[i], len(e.panels)) // the next group's
+				t.panels[i] = past(e.panels, (p+i)*panelBytes)
+				t.next[i] = past(t.panels[i], groupPanels*panelBytes) // the next group's
 			}
-			isa.product[m.dtype][rows](&terms[p*panelColumns], groupColumns, &t.r.shrunk.row(first)[u.first], t.r.shrunk.stride,
-				&t.updatePanels, u.rank, &t.updateNext, lineBytes)
+			isa.product[m.dtype][rows.count](&terms[p*panelColumns], groupColumns, &a.shrunk.row(rows.first)[u.first], a.shrunk.stride,
+				&t.panels, u.rank, &t.next, step)
+		}
+		if width == groupPanels {
+			step = 0
 		}
 		add := isa.add
-		if (c.end-c.first)%panelColumns != 0 {
+		if (end-first)%panelColumns != 0 {
 			add = addGo
 		}
-		for row := range rows {
-			add(sums[row*groupColumns:][c.first:c.end], terms[row*groupColumns+c.first:])
+		for i, row := range a.rows[rows.first:][:rows.count] {
+			add(t.sums[(row.row-t.first)*groupColumns:][first:end], terms[i*groupColumns+first:])
 		}
 	}
 }

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"fmt"
+	"unsafe"
 
 	"github.com/stoic-llm/stoic/kernels"
 	"github.com/stoic-llm/stoic/kernels/cpu/host"
@@ -35,13 +36,15 @@ type placedUpdate struct {
 	scale       float32
 }
 
+// expansion is small, since every task reads one for each adapter.
 type expansion struct {
-	panels  []byte
-	columns []updatedColumns
+	panels  *byte
+	ranges  uint8
+	columns [2 * kernels.MaxUpdates]updatedColumns // a gated group has two halves
 }
 
 // updatedColumns are those of a group that one update changes, from first up to end.
-type updatedColumns struct{ update, first, end int }
+type updatedColumns struct{ update, first, end uint8 }
 
 // shrunkWidth has room for any matrix's shrunk values.
 const shrunkWidth = kernels.MaxUpdates * kernels.MaxRank
@@ -109,6 +112,7 @@ func newAdaptedMatrix(dtype kernels.DType, pieces []piece, updates []kernels.Upd
 
 // packExpansion packs a group of a piece that has so many of its matrix's rows above it.
 func (m *adaptedMatrix) packExpansion(p *piece, above, group int, updates []kernels.Update, a *arena) (e expansion) {
+	var panels []byte
 	for column := range groupColumns {
 		first, count := p.sourceRows(group*groupPanels + column/panelColumns)
 		row := above + first + column%panelColumns
@@ -116,14 +120,16 @@ func (m *adaptedMatrix) packExpansion(p *piece, above, group int, updates []kern
 			if column%panelColumns >= count || row < u.First || row >= u.First+u.Rows {
 				continue
 			}
-			if e.columns == nil {
-				e.panels = a.bytes(groupColumns * m.dtype.Bytes(m.rank))
+			if e.ranges == 0 {
+				panels = a.bytes(groupColumns * m.dtype.Bytes(m.rank))
+				e.panels = unsafe.SliceData(panels)
 			}
-			m.putColumn(e.panels, m.rank, column, u.B[(row-u.First)*u.Rank:][:u.Rank])
-			if last := len(e.columns) - 1; last >= 0 && e.columns[last].update == i && e.columns[last].end == column {
-				e.columns[last].end++
+			m.putColumn(panels, m.rank, column, u.B[(row-u.First)*u.Rank:][:u.Rank])
+			if last := &e.columns[max(e.ranges, 1)-1]; e.ranges > 0 && int(last.update) == i && int(last.end) == column {
+				last.end++
 			} else {
-				e.columns = append(e.columns, updatedColumns{i, column, column + 1})
+				e.columns[e.ranges] = updatedColumns{uint8(i), uint8(column), uint8(column + 1)}
+				e.ranges++
 			}
 		}
 	}

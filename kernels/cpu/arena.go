@@ -12,8 +12,6 @@ const lineBytes = 64
 type arena struct {
 	memory []byte
 	used   int
-	// largestGrid is the most floats that a grid has taken.
-	largestGrid int
 }
 
 func (a *arena) bytes(n int) []byte {
@@ -39,6 +37,8 @@ type grid struct {
 	width  int // without padding
 	padded int
 	stride int
+	// This is nil, unless a team may gather the rows.
+	*scattering
 }
 
 // gridShape returns a grid that lacks its data.
@@ -50,7 +50,7 @@ func gridShape(width int) grid {
 
 func (a *arena) grid(rows, width int) grid {
 	g := gridShape(width)
-	g.data, a.largestGrid = a.floats(rows*g.stride), max(a.largestGrid, rows*g.stride)
+	g.data = a.floats(rows * g.stride)
 	return g
 }
 

@@ -78,7 +78,7 @@ func (r *runner) Attend(dst, qkv kernels.Buffer, layer kernels.Attention) {
 
 func (r *runner) attention(dst, qkv kernels.Buffer, layer kernels.Attention) *attention {
 	c := &r.caches[layer-1]
-	return &attention{runner: r, cache: c, dst: &r.buffers[dst-1], qkv: &r.buffers[qkv-1], group: c.Heads / c.KVHeads, factor: float32(c.Scale)}
+	return &attention{runner: r, cache: c, dst: &r.buffers[dst-1], qkv: r.buffer(qkv), group: c.Heads / c.KVHeads, factor: float32(c.Scale)}
 }
 
 func (a *attention) compute() {

@@ -67,10 +67,10 @@ type Device struct {
 	free atomic.Int64
 
 	// These are for a member of a team.
-	team     *Team
-	member   int
-	place    host.Place
-	outboxes outboxes
+	team   *Team
+	member int
+	place  host.Place
+	post   post
 }
 
 // New starts a device's threads. The variable STOIC_CPU can name its instruction set.

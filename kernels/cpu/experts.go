@@ -26,7 +26,7 @@ func placeMixtures(layout *kernels.Layout, stepRows int, a *arena) (mixtures []m
 		rows := choices + min(choices, len(shape.Up))*(tileRows-1) // each batch starts a tile
 		size := [3]int{rows, down.Inputs, down.Rows()}
 		if grids[size] == nil {
-			grids[size] = &mixtureGrids{a.grid(rows, down.Inputs), a.grid(rows, down.Rows())}
+			grids[size] = &mixtureGrids{a.gatherable(layout, rows, down.Inputs), a.grid(rows, down.Rows())}
 		}
 		mixtures, mostRows = append(mixtures, mixture{shape, grids[size]}), max(mostRows, rows)
 	}
@@ -49,11 +49,11 @@ type routing struct {
 }
 
 func (r *runner) Mix(dst, src, scores, shared kernels.Buffer, layer kernels.Mixture) {
-	m, routing := &r.mixtures[layer-1], &r.routing
+	m, routing, scored := &r.mixtures[layer-1], &r.routing, r.buffer(scores)
 	routing.routes = resized(routing.routes, len(r.step.Tokens)*m.Chosen)
 	routesOf := func(row int) []route { return routing.routes[row*m.Chosen:][:m.Chosen] }
 	r.eachRow(func(s *scratch, row int) {
-		r.route(routesOf(row), r.buffers[scores-1].row(row)[:len(m.Up)], m.Normalised, s.sums)
+		r.route(routesOf(row), scored.row(row)[:len(m.Up)], m.Normalised, s.sums)
 	})
 	routing.group(m, r.matrices)
 
@@ -62,8 +62,7 @@ func (r *runner) Mix(dst, src, scores, shared kernels.Buffer, layer kernels.Mixt
 	})
 	r.multiplyBatches(&m.outputs, &m.hidden, nil, routing.down)
 
-	to := &r.buffers[dst-1]
-	r.gathered(to, len(r.step.Tokens), r.shares[m.Down[0]-1], func(own *grid) {
+	r.gathered(&r.buffers[dst-1], len(r.step.Tokens), r.shares[m.Down[0]-1], func(own *grid) {
 		r.eachRow(func(_ *scratch, row int) {
 			sum := own.row(row)[:m.outputs.padded]
 			clear(sum)
@@ -73,8 +72,9 @@ func (r *runner) Mix(dst, src, scores, shared kernels.Buffer, layer kernels.Mixt
 		})
 	})
 	if shared != 0 {
+		to, sharedOutput := r.buffer(dst), r.buffer(shared)
 		r.eachRow(func(_ *scratch, row int) {
-			r.isa.blend(to.row(row), r.buffers[shared-1].row(row), 1, sigmoid(r.buffers[scores-1].row(row)[len(m.Up)]))
+			r.isa.blend(to.row(row), sharedOutput.row(row), 1, sigmoid(scored.row(row)[len(m.Up)]))
 		})
 	}
 }

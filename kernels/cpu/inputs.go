@@ -40,7 +40,7 @@ func (m *piece) inputBytes(isa *isa) int {
 func (r *runner) prepareInputs(src *grid, sources []int, batches []batch, index int) *grid {
 	m := &batches[0].pieces[index]
 	if sources == nil && !slices.ContainsFunc(batches, func(b batch) bool { return b.pieces[index].changesInputs() }) {
-		return src
+		return r.settled(src)
 	}
 	r.tiles = r.tiles[:0]
 	for _, b := range batches {
@@ -58,7 +58,7 @@ func (r *runner) prepareInputs(src *grid, sources []int, batches []batch, index 
 			if sources != nil {
 				from = sources[row]
 			}
-			x := src.row(from)
+			x := src.fetch(from, r.scratch[thread].fetched.row(0))
 			if tile.m.order != nil {
 				x = gather(r.scratch[thread].ordered, x, tile.m.order)
 			}

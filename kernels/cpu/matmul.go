@@ -21,10 +21,10 @@ func (r *runner) blockHeight(rows, groups int) int {
 
 func (r *runner) MatMul(dst, src kernels.Buffer, w kernels.Matrix) {
 	from := &r.buffers[src-1]
-	if len(r.adapted) > 0 {
-		r.shrink(from, w)
-		r.adapts = w
-		defer func() { r.adapts = 0 }()
+	if a := &r.adapting; len(a.rows) > 0 {
+		a.matrix = w
+		defer func() { a.matrix = 0 }()
+		r.shrink(from)
 	}
 	r.multiply(&r.buffers[dst-1], from, w, len(r.step.Tokens))
 }
@@ -73,6 +73,12 @@ func (r *runner) multiplyBatches(dst, src *grid, sources []int, batches []batch)
 				t.pairs()
 			default:
 				t.floats()
+			}
+			if r.adapting.matrix != 0 {
+				t.expand()
+				for rows := range (rowRange{0, t.count}).cut(tileRows) {
+					t.write(rows.first, rows.count)
+				}
 			}
 		})
 	}
@@ -150,12 +156,16 @@ func (t *productTask) integers() {
 	}
 }
 
-// finish writes a tile's outputs. They go out while the next tile computes.
+// finish writes a tile's outputs, which then go out while the next tile computes. With adapters,
+// they must wait for the whole block.
 func (t *productTask) finish(first, rows int) {
-	tile := t.sums[first*groupColumns:][:rows*groupColumns]
-	if t.r.adapts != 0 {
-		t.expand(tile, t.first+first, rows)
+	if t.r.adapting.matrix == 0 {
+		t.write(first, rows)
 	}
+}
+
+func (t *productTask) write(first, rows int) {
+	tile := t.sums[first*groupColumns:][:rows*groupColumns]
 	if t.m.bias != nil {
 		for row := range rows {
 			t.r.isa.add(tile[row*groupColumns:][:groupColumns], t.m.bias[t.group*groupColumns:])

@@ -62,12 +62,12 @@ type deltaTask struct {
 }
 
 func (r *runner) Recur(dst, src, rates kernels.Buffer, layer kernels.Recurrence) {
-	c := &r.recurrences[layer-1]
+	c, from, rateSums := &r.recurrences[layer-1], r.buffer(src), r.buffer(rates)
 	r.gathered(&r.buffers[dst-1], len(r.step.Tokens), c.Shares, func(own *grid) {
 		r.pool.run(len(r.step.Sequences)*len(c.Heads), func(thread, task int) {
 			seq := task / len(c.Heads)
 			t := deltaTask{
-				runner: r, recurrence: c, scratch: &r.scratch[thread], dst: own, src: &r.buffers[src-1], rateSums: &r.buffers[rates-1],
+				runner: r, recurrence: c, scratch: &r.scratch[thread], dst: own, src: from, rateSums: rateSums,
 				seq: &r.step.Sequences[seq], row: r.firstRows[seq], head: task % len(c.Heads),
 			}
 			t.run()

@@ -21,20 +21,23 @@ func (r *runner) eachOf(rows int, work func(s *scratch, row int)) {
 func (r *runner) Embed(residual kernels.Buffer, table kernels.Matrix, scale float32) {
 	dst, m, shares := &r.buffers[residual-1], &r.matrices[table-1][0], r.shares[table-1]
 	if shares == nil {
+		r.settled(dst)
 		r.eachRow(func(_ *scratch, row int) { r.embed(dst, row, m, int(r.step.Tokens[row]), scale) })
 		return
 	}
-	own := r.outbox(dst.width)
-	r.eachRow(func(_ *scratch, row int) {
-		if member, token := owner(shares, int(r.step.Tokens[row])); member == r.device.member {
-			r.embed(own, row, m, token, scale)
-		}
+	r.exchange(dst, dst.width, func(own *grid) {
+		r.eachRow(func(_ *scratch, row int) {
+			if member, token := owner(shares, int(r.step.Tokens[row])); member == r.device.member {
+				r.embed(own, row, m, token, scale)
+			}
+		})
 	})
-	if boxes := r.exchange(); boxes != nil {
+	if dst.scattered() {
 		r.eachRow(func(_ *scratch, row int) {
 			member, _ := owner(shares, int(r.step.Tokens[row]))
-			copy(dst.row(row), boxes[member].row(row))
+			copy(dst.row(row), dst.parts[member].row(row))
 		})
+		dst.parts = dst.parts[:0]
 	}
 }
 
@@ -52,12 +55,12 @@ func (r *runner) embed(dst *grid, row int, table *piece, token int, scale float3
 }
 
 func (r *runner) Import(dst kernels.Buffer) {
-	to := &r.buffers[dst-1]
+	to := r.buffer(dst)
 	r.eachRow(func(_ *scratch, row int) { copy(to.row(row)[:to.width], r.step.Inputs[row]) })
 }
 
 func (r *runner) AddInput(sums kernels.Buffer, first int) {
-	to, inputs := &r.buffers[sums-1], r.step.Inputs
+	to, inputs := r.buffer(sums), r.step.Inputs
 	r.eachRow(func(_ *scratch, row int) {
 		if len(inputs) > 0 && inputs[row] != nil {
 			addGo(to.row(row)[:to.width], inputs[row][first:])
@@ -66,13 +69,14 @@ func (r *runner) AddInput(sums kernels.Buffer, first int) {
 }
 
 func (r *runner) Export(src kernels.Buffer) {
-	r.eachOf(len(r.step.Exports), func(_ *scratch, row int) { copy(r.step.Exports[row], r.buffers[src-1].row(row)) })
+	from := r.buffer(src)
+	r.eachOf(len(r.step.Exports), func(_ *scratch, row int) { copy(r.step.Exports[row], from.row(row)) })
 }
 
 func (r *runner) ConcatSums(dst, src kernels.Buffer) { r.Concat(dst, src) }
 
 func (r *runner) Concat(dst, src kernels.Buffer) {
-	to, from := &r.buffers[dst-1], &r.buffers[src-1]
+	to, from := r.buffer(dst), r.buffer(src)
 	run := to.width / from.width
 	r.eachRow(func(_ *scratch, row int) {
 		for i := range run {
@@ -82,20 +86,22 @@ func (r *runner) Concat(dst, src kernels.Buffer) {
 }
 
 func (r *runner) Norm(dst, residual, delta kernels.Buffer, scale float32, w kernels.NormWeights) {
-	r.eachRow(func(_ *scratch, row int) { r.addAndNorm(row, dst, residual, delta, scale, w) })
+	to, stream := r.buffer(dst), r.buffer(residual)
+	r.eachRow(func(s *scratch, row int) { r.addAndNorm(s, row, to, stream, delta, scale, w) })
 }
 
 func (r *runner) PostNorm(dst, residual, delta kernels.Buffer, scale float32, w kernels.NormWeights) {
-	r.eachRow(func(_ *scratch, row int) {
-		r.addAndNorm(row, dst, residual, delta, scale, w)
-		copy(r.buffers[residual-1].row(row), r.buffers[dst-1].row(row))
+	to, stream := r.buffer(dst), r.buffer(residual)
+	r.eachRow(func(s *scratch, row int) {
+		r.addAndNorm(s, row, to, stream, delta, scale, w)
+		copy(stream.row(row), to.row(row))
 	})
 }
 
-func (r *runner) addAndNorm(row int, dst, residual, delta kernels.Buffer, scale float32, w kernels.NormWeights) {
-	x, y, width := r.buffers[residual-1].row(row), r.buffers[dst-1].row(row), r.buffers[residual-1].width
+func (r *runner) addAndNorm(s *scratch, row int, dst, residual *grid, delta kernels.Buffer, scale float32, w kernels.NormWeights) {
+	x, y, width := residual.row(row), dst.row(row), residual.width
 	if delta != 0 {
-		r.isa.blend(x, r.buffers[delta-1].row(row), 1, scale)
+		r.isa.blend(x, r.buffers[delta-1].fetch(row, s.fetched.row(0)), 1, scale)
 	}
 	if w.Bias == 0 {
 		r.norm(r.isa, y, x, w.Weight, width)

@@ -41,13 +41,7 @@ type runner struct {
 	adapters    map[kernels.Adapter]*adapter
 	lastAdapter kernels.Adapter
 	adapterType kernels.DType
-	shrunk      grid // each row's product with the A of its adapter
-	adapted     []adaptedRows
-	rowAdapters []*adapter     // for each row, or nil
-	adapts      kernels.Matrix // the product in hand, if adapters apply to it
-
-	outboxMemory [2][]float32
-	received     []*grid // the members' outboxes
+	adapting    adapting
 
 	step      *kernels.Step
 	slots     []slot // for each row
@@ -62,17 +56,15 @@ type runner struct {
 // scratch is one thread's working memory.
 type scratch struct {
 	panels, next [groupPanels]*byte
-	// An adapter's product comes in the midst of a matrix's own.
-	updatePanels, updateNext [groupPanels]*byte
-
-	spare     [2][tileRows * groupColumns]float32
-	sums      []float32 // a task's outputs, before bias and activation; or a row's routing
-	wide      []byte    // unpacked panels
-	ordered   []float32 // a row of inputs, in a piece's order
-	halves    []uint16  // a head on its way into the cache
-	attention attentionScratch
-	delta     *deltaScratch
-	sampler   sampler
+	spare        [2][tileRows * groupColumns]float32
+	sums         []float32 // a task's outputs, before bias and activation; or a row's routing
+	wide         []byte    // unpacked panels
+	ordered      []float32 // a row of inputs, in a piece's order
+	fetched      grid      // rows that have been put together
+	halves       []uint16  // a head on its way into the cache
+	attention    attentionScratch
+	delta        *deltaScratch
+	sampler      sampler
 }
 
 func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *arena) *runner {
@@ -99,7 +91,7 @@ func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *aren
 			ofExperts[matrix-1] = true
 		}
 	}
-	headInputs, inputBytes, wideBytes, ordered := 0, 0, 0, 0
+	headInputs, inputBytes, wideBytes, ordered, widest := 0, 0, 0, 0, 0
 	for i := range layout.Matrices {
 		w := &layout.Matrices[i]
 		r.matrices, r.shares = append(r.matrices, newMatrix(d.isa, w, !layout.Float32, a)), append(r.shares, w.Shares)
@@ -111,6 +103,7 @@ func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *aren
 			}
 			wideBytes, ordered = max(wideBytes, m.wideBytes(d.isa)), max(ordered, len(m.order))
 		}
+		widest = max(widest, w.Inputs)
 		if cmp.Or(layout.Whole, layout).Matrices[i].Rows() == layout.Vocabulary {
 			headInputs = max(headInputs, w.Inputs)
 		}
@@ -121,18 +114,16 @@ func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *aren
 		r.vectors = append(r.vectors, vector)
 	}
 	for _, buffer := range layout.Buffers {
-		r.buffers = append(r.buffers, a.grid(limits.Rows/buffer.Merge, buffer.Width))
+		r.buffers = append(r.buffers, a.gatherable(layout, limits.Rows/buffer.Merge, buffer.Width))
+		widest = max(widest, buffer.Width)
 	}
 	for _, rotation := range layout.Ropes {
 		r.ropes = append(r.ropes, rope{rotation, a.grid(limits.Rows, 2*len(rotation.Frequencies))})
 	}
 	r.hidden = a.grid(min(limits.Rows, logitRows), headInputs)
-	r.logits = a.grid(min(limits.Rows, logitRows), layout.Vocabulary)
-	if layout.Whole != nil {
-		r.placeOutboxes(a)
-	}
+	r.logits = a.gatherable(layout, min(limits.Rows, logitRows), layout.Vocabulary)
 	if limits.AdapterBytes > 0 {
-		r.shrunk = a.grid(limits.Rows, shrunkWidth+groupColumns) // a tile may overhang
+		r.adapting.shrunk = a.grid(limits.Rows, shrunkWidth+groupColumns) // a tile may overhang
 	}
 	r.inputs = a.bytes(inputBytes)
 	r.plan.partials = newPartials(a, sharedPartials, headSize)
@@ -141,6 +132,7 @@ func newRunner(d *Device, layout *kernels.Layout, limits kernels.Limits, a *aren
 			sums:      a.floats(blockRows * groupColumns),
 			wide:      a.bytes(wideBytes),
 			ordered:   a.floats(ordered),
+			fetched:   a.grid(tileRows, widest),
 			halves:    view[uint16](a.bytes(2 * headSize)),
 			attention: newAttentionScratch(a, headSize),
 			delta:     (*deltaScratch)(unsafe.Pointer(unsafe.SliceData(a.bytes(int(unsafe.Sizeof(deltaScratch{})))))),

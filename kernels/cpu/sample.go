@@ -13,21 +13,29 @@ import (
 const logitRows = 8 * tileRows
 
 func (r *runner) Sample(src kernels.Buffer, head kernels.Matrix) {
-	outputs := r.step.Outputs
+	outputs, from, d := r.step.Outputs, r.buffer(src), r.device
 	r.results = resized(r.results, len(outputs))
+	if d.team != nil && d.member == 0 {
+		d.team.results = r.results
+	}
 	for first := 0; first < len(outputs); first += logitRows {
 		slice := outputs[first:min(first+logitRows, len(outputs))]
 		for i := range slice {
-			copy(r.hidden.row(i), r.buffers[src-1].row(slice[i].Row))
+			copy(r.hidden.row(i), from.row(slice[i].Row))
 		}
 		r.multiply(&r.logits, &r.hidden, head, len(slice))
-		if r.device.member > 0 {
+		// A team's members take the rows in turn, once a gather has shown them the first member's results.
+		results, members := r.results, 1
+		if r.logits.scattered() {
+			results, members = d.team.results, len(d.team.members)
+		} else if d.member > 0 {
 			continue
 		}
-		r.pool.run(len(slice), func(thread, i int) {
-			logits := r.logits.row(i)
+		r.pool.run(ceilDiv(len(slice)-d.member, members), func(thread, task int) {
+			i := task*members + d.member
+			logits := r.logits.fetch(i, r.logits.row(i))
 			fill(logits[r.vocabulary:], minusInfinity)
-			r.scratch[thread].sampler.answer(&r.results[first+i], &slice[i], logits, r.vocabulary-r.step.Padding)
+			r.scratch[thread].sampler.answer(&results[first+i], &slice[i], logits, r.vocabulary-r.step.Padding)
 		})
 	}
 }

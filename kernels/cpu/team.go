@@ -21,8 +21,11 @@ type Team struct {
 	leaders sync.WaitGroup
 	round   atomic.Pointer[round]
 	failure atomic.Pointer[error]
-	// changed follows a change of those, or of a member's [outboxes].
+	// changed follows a change of those, or of a member's [post].
 	changed signal
+
+	// results are the first member's, for all to fill in.
+	results []kernels.Result
 }
 
 // round is one call of Together.
