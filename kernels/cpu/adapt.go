@@ -65,14 +65,10 @@ func (r *runner) shrink(src *grid) {
 				copy(inputs.row(i), src.fetch(row.row, inputs.row(i)))
 			}
 		}
-		width, panelBytes := r.isa.tilePanels[tile.count], panelColumns*m.dtype.Bytes(depth)
-		for p := 0; p < m.panels; p += width {
-			for i := range width { // a tile that overhangs reads the last panel again
-				s.panels[i] = &m.shrink[min(p+i, m.panels-1)*panelBytes]
-				s.next[i] = past(s.panels[i], r.isa.streamAhead)
-			}
-			r.isa.product[m.dtype][tile.count](&a.shrunk.row(tile.first)[p*panelColumns], a.shrunk.stride,
-				&first[0], inputs.stride, &s.panels, depth, &s.next, lineBytes)
+		if m.panels == 1 && m.dtype == kernels.F16 {
+			r.shrinkNarrow(s, tile.rowRange, m, &first[0], inputs.stride, depth)
+		} else {
+			r.shrinkWide(s, tile.rowRange, m, &first[0], inputs.stride, depth)
 		}
 		for row := range tile.count {
 			for _, u := range m.updates {
@@ -83,6 +79,32 @@ func (r *runner) shrink(src *grid) {
 			}
 		}
 	})
+}
+
+func (r *runner) shrinkWide(s *scratch, rows rowRange, m *adaptedMatrix, inputs *float32, stride, depth int) {
+	shrunk, width, panelBytes := &r.adapting.shrunk, r.isa.tilePanels[rows.count], panelColumns*m.dtype.Bytes(depth)
+	for p := 0; p < m.panels; p += width {
+		for i := range width { // a tile that overhangs reads the last panel again
+			s.panels[i] = &m.shrink[min(p+i, m.panels-1)*panelBytes]
+			s.next[i] = past(s.panels[i], r.isa.streamAhead)
+		}
+		r.isa.product[m.dtype][rows.count](&shrunk.row(rows.first)[p*panelColumns], shrunk.stride, inputs, stride, &s.panels, depth, &s.next, lineBytes)
+	}
+}
+
+// shrinkNarrow gives the same chains for a lone panel. It borrows the loop that weighs attention's
+// values, which is the only one that narrow, and so lists the panel as pages.
+func (r *runner) shrinkNarrow(s *scratch, rows rowRange, m *adaptedMatrix, inputs *float32, stride, depth int) {
+	const ahead = 4 // pages
+	shrunk := &r.adapting.shrunk
+	s.pageList = resized(s.pageList, ceilDiv(depth, kernels.PageSize)+ahead)
+	for i := range s.pageList {
+		s.pageList[i] = past(&m.shrink[0], i*valuePanelBytes)
+	}
+	for row := range rows.count {
+		clear(shrunk.row(rows.first + row)[:panelColumns])
+	}
+	r.isa.weighNarrow[rows.count](&shrunk.row(rows.first)[0], shrunk.stride, inputs, stride, &s.pageList[0], ahead, 0, depth)
 }
 
 // expand adds the adapters' updates to the sums of the task's block.
@@ -104,7 +126,7 @@ func (t *productTask) expand() {
 
 func (t *productTask) expandRows(rows rowRange, m *adaptedMatrix) {
 	isa, a, e, terms := t.r.isa, &t.r.adapting, &m.expand[t.pieceIndex][t.group], t.spare[0][:]
-	width, panelBytes := isa.tilePanels[rows.count], panelColumns*m.dtype.Bytes(m.rank)
+	width, panelBytes := isa.tilePanels[rows.count], m.expandBytes
 	step := lineBytes // of prefetching, which the first product does for all
 	for _, c := range e.columns[:e.ranges] {
 		u, first, end := m.updates[c.update], int(c.first), int(c.end)

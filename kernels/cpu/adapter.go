@@ -26,9 +26,10 @@ type adaptedMatrix struct {
 	panels int
 	// expand has, for each piece and each of its groups, four panels of depth rank. A column
 	// has the row of B of whichever update changes it.
-	expand  [][]expansion
-	rank    int // the largest
-	updates []placedUpdate
+	expand      [][]expansion
+	expandBytes int // of such a panel
+	rank        int // the largest
+	updates     []placedUpdate
 }
 
 type placedUpdate struct {
@@ -93,7 +94,7 @@ func newAdaptedMatrix(dtype kernels.DType, pieces []piece, updates []kernels.Upd
 		m.updates = append(m.updates, placedUpdate{m.panels * panelColumns, u.Rank, u.Scale})
 		m.panels, m.rank = m.panels+ceilDiv(u.Rank, panelColumns), max(m.rank, u.Rank)
 	}
-	m.shrink = a.bytes(m.panels * panelColumns * dtype.Bytes(depth))
+	m.shrink, m.expandBytes = a.bytes(m.panels*panelColumns*dtype.Bytes(depth)), panelColumns*dtype.Bytes(m.rank)
 	for i, u := range updates {
 		for row := range u.Rank {
 			m.putColumn(m.shrink, depth, m.updates[i].first+row, u.A[row*depth:][:depth])
@@ -121,7 +122,7 @@ func (m *adaptedMatrix) packExpansion(p *piece, above, group int, updates []kern
 				continue
 			}
 			if e.ranges == 0 {
-				panels = a.bytes(groupColumns * m.dtype.Bytes(m.rank))
+				panels = a.bytes(groupPanels * m.expandBytes)
 				e.panels = unsafe.SliceData(panels)
 			}
 			m.putColumn(panels, m.rank, column, u.B[(row-u.First)*u.Rank:][:u.Rank])

@@ -61,7 +61,8 @@ type scratch struct {
 	wide         []byte    // unpacked panels
 	ordered      []float32 // a row of inputs, in a piece's order
 	fetched      grid      // rows that have been put together
-	halves       []uint16  // a head on its way into the cache
+	pageList     []*byte
+	halves       []uint16 // a head on its way into the cache
 	attention    attentionScratch
 	delta        *deltaScratch
 	sampler      sampler
