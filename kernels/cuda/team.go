@@ -27,6 +27,10 @@ const sharedCardVariable = "STOIC_TEST_SHARED_CARD"
 // teams' gathers can likewise wait for each other, so this is one lock for the process.
 var stepping sync.RWMutex
 
+// A gather between cards that cannot reach each other waits for ever, and reports nothing. So a team
+// fails if its first gather, or a later step, takes this long.
+const trialPatience, stepPatience = time.Minute, 5 * time.Minute
+
 // team implements [kernels.Team].
 type team struct {
 	members []*Device
@@ -87,9 +91,37 @@ func (t *team) open(opts Options, n int, shared bool) (err error) {
 		return nil
 	}
 	stepping.RLock()
-	defer stepping.RUnlock()
 	t.clique, err = driver.Connect(gpus)
-	return err
+	stepping.RUnlock()
+	if err != nil {
+		return err
+	}
+	if err := t.within(trialPatience, func(rank int) error { return t.members[rank].tryGather() }); err != nil {
+		return fmt.Errorf("the GPUs cannot gather; NCCL_DEBUG=INFO may say why: %w", err)
+	}
+	return nil
+}
+
+// tryGather shows a broken connection before any weights are loaded.
+func (d *Device) tryGather() error {
+	const bytes = 16
+	return d.gpu.Do(func() error {
+		slots, err := d.gpu.Alloc(bytes * int64(len(d.team.members)))
+		if err != nil {
+			return err
+		}
+		// Nobody may allocate or free while a gather waits.
+		meet := func() error {
+			_, err := d.meet(0)
+			return err
+		}
+		for _, next := range []func() error{meet, func() error { return d.allGather(slots, bytes) }, d.gpu.Synchronize, meet} {
+			if err := next(); err != nil {
+				return err // the team is closed, and its contexts with it
+			}
+		}
+		return d.gpu.Free(slots)
+	})
 }
 
 func (t *team) Members() (members []kernels.Device) {
@@ -99,7 +131,9 @@ func (t *team) Members() (members []kernels.Device) {
 	return members
 }
 
-func (t *team) Together(step func(member int) error) error {
+func (t *team) Together(step func(member int) error) error { return t.within(stepPatience, step) }
+
+func (t *team) within(patience time.Duration, step func(member int) error) error {
 	t.turn <- struct{}{}
 	defer func() { <-t.turn }()
 	if t.failed.Err() != nil {
@@ -120,12 +154,16 @@ func (t *team) Together(step func(member int) error) error {
 	// Some of NCCL's failures end no call, and must be asked for.
 	ask := time.NewTicker(100 * time.Millisecond)
 	defer ask.Stop()
+	late := time.NewTimer(patience)
+	defer late.Stop()
 	for left := len(t.members); left > 0; {
 		select {
 		case <-done:
 			left--
 		case <-ask.C:
 			t.checkClique()
+		case <-late.C:
+			t.abort(fmt.Errorf("%d of %d shards have not finished after %v", left, len(t.members), patience))
 		}
 	}
 	t.checkClique()
@@ -141,9 +179,13 @@ func (t *team) checkClique() {
 	}
 }
 
-// fail keeps the first cause, and ends all waiting for other members, on the host and on the cards.
 func (t *team) fail(rank int, err error) {
-	t.cancel(fmt.Errorf("shard %d of %d failed: %w", rank+1, len(t.members), err))
+	t.abort(fmt.Errorf("shard %d of %d failed: %w", rank+1, len(t.members), err))
+}
+
+// abort keeps the first cause, and ends all waiting for other members, on the host and on the cards.
+func (t *team) abort(cause error) {
+	t.cancel(cause)
 	if t.clique != nil {
 		t.clique.Abort()
 	}

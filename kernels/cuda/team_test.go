@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -217,7 +218,7 @@ func TestEveryGatherThatATeamDropsChangesTheAnswer(t *testing.T) {
 	const gathers = 10
 	for dropped := 1; dropped <= gathers+1; dropped++ {
 		t.Run(fmt.Sprint(dropped), func(t *testing.T) {
-			t.Setenv("STOIC_EMULATOR_DROPPED_GATHER", fmt.Sprint(dropped))
+			t.Setenv("STOIC_EMULATOR_DROPPED_GATHER", fmt.Sprint(1+dropped)) // a team begins with a trial
 			require.Equal(t, dropped > gathers, want == serve(t, shard.Group(openTeam(t, 2))).must(t, 12))
 		})
 	}
@@ -280,6 +281,21 @@ func TestGathersThatDoNotMatchFailTheTeam(t *testing.T) {
 	}
 }
 
+func TestAGatherThatStallsFailsTheTeam(t *testing.T) {
+	needEmulator(t)
+	opened := openTeam(t, 2).(*team)
+	require.ErrorContains(t, opened.within(time.Millisecond, func(i int) error {
+		d := opened.members[i]
+		if i > 0 { // it never joins in
+			return nil
+		}
+		return d.gpu.Do(func() error {
+			slots, err := d.gpu.Alloc(64)
+			return errors.Join(err, d.allGather(slots, 16), d.gpu.Synchronize())
+		})
+	}), "of 2 shards have not finished")
+}
+
 // The emulator refuses to allocate or free on any card while a gather waits, whichever device asks.
 func TestAModelLoadsOnATeamAndClosesWhileAnotherSteps(t *testing.T) {
 	group := shard.Group(openTeam(t, 2))
@@ -321,7 +337,7 @@ func TestCardsThatCannotBeATeamGetOneClearLine(t *testing.T) {
 	for _, c := range []struct{ variable, value, want string }{
 		{"STOIC_EMULATOR_DEVICES", "3", `^4 shards need as many GPUs, but the driver sees 3; lower tensor-parallel-size, or check CUDA_VISIBLE_DEVICES$`},
 		{"STOIC_EMULATOR_OTHER_KIND", "4", `^GPU 0 is Stoic CUDA emulator and GPU 2 is Another CUDA emulator, .* CUDA_VISIBLE_DEVICES$`},
-		{"STOIC_EMULATOR_NCCL", "21005", `^NCCL's version is 21005; several GPUs need 2.18 .*$`},
+		{"STOIC_EMULATOR_NCCL", "22105", `^NCCL's version is 22105; several GPUs need 2.22 .*$`},
 		{"VLLM_NCCL_SO_PATH", "libabsent.so.2", `^several GPUs need NCCL, which did not load \(libabsent.so.2: .*\); install libnccl2, .*$`},
 		{"VLLM_NCCL_SO_PATH", "libm.so.6", `^several GPUs need NCCL, which did not load \(.*ncclGetVersion\); .*$`},
 	} {

@@ -70,7 +70,8 @@ import (
 )
 
 const (
-	oldestNCCL = 21800 // 10000 × major + 100 × minor + patch
+	// Older versions allocate on the card for each gather that is captured, outside the memory plan.
+	oldestNCCL = 22200 // 10000 × major + 100 × minor + patch
 	// ncclVariable may hold the path of NCCL's library, as it does for vLLM.
 	ncclVariable = "VLLM_NCCL_SO_PATH"
 )
@@ -104,7 +105,7 @@ func Connect(gpus []*GPU) (*Clique, error) {
 		return nil, err
 	}
 	if version < oldestNCCL {
-		return nil, fmt.Errorf("NCCL's version is %d; several GPUs need 2.18 (%d) or newer", version, oldestNCCL)
+		return nil, fmt.Errorf("NCCL's version is %d; several GPUs need 2.22 (%d) or newer", version, oldestNCCL)
 	}
 	communicators := make([]C.Communicator, len(gpus))
 	if err := c.check("ncclCommInitAll", C.start(c.nccl, &communicators[0], C.int(len(gpus)))); err != nil {
