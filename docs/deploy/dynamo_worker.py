@@ -105,7 +105,8 @@ class StoicEngine(LLMEngine):  # type: ignore[misc, unused-ignore]
             args.url,
             headers={"Authorization": f"Bearer {key}"} if key else None,
             connector=aiohttp.TCPConnector(limit=0),  # Stoic has a queue of its own
-            read_bufsize=1 << 26,  # bounds a line, and the first repeats all the ids of the prompt
+            read_bufsize=1
+            << 26,  # bounds a line, and the first repeats all the ids of the prompt
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
         )
         self.watcher: asyncio.Task[None] | None = None
