@@ -224,6 +224,15 @@ func TestAFailingHubFallsBackToTheCachedCopy(t *testing.T) {
 	}
 }
 
+func TestACopyThatMustBeConfirmedFailsWithTheHub(t *testing.T) {
+	h := hubtest.New(t, single())
+	dir := mustPull(t, Options{})
+	assert.Equal(t, dir, mustPull(t, Options{Confirm: true}))
+	h.Intercept(refusing(http.StatusServiceUnavailable, ""))
+	_, err := pullWith(t.Context(), Options{Confirm: true})
+	assert.ErrorContains(t, err, "503")
+}
+
 func refusing(status int, code string) hubtest.Hook {
 	return func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { hubtest.Refuse(w, status, code) }
 }

@@ -73,3 +73,14 @@ func TestRoomForUpdatesIsKeptOnlyIfItCostsNoContext(t *testing.T) {
 	require.Equal(t, besideOneModel+100, pages(100, 51*kernels.PageSize))
 	require.Equal(t, besideOneModel-100, pages(-100, kernels.PageSize))
 }
+
+func TestASuccessorsCacheIsAtMostItsPredecessorsAndShrinksToFit(t *testing.T) {
+	pages := func(free int64) int {
+		d := &device.Device{Device: smallDevice{pages: free - 5<<20/1000}, TokenBudget: 512, CacheBytes: 1 << 40, CacheShare: 1}
+		claim := Claim{Model: &models.Model{ContextLength: 64}, MaxModelLen: 64, Replaces: kernels.Limits{Pages: 100}}
+		limits, err := Budget{Device: d, Logger: slog.New(slog.DiscardHandler)}.Fit([]Claim{claim})
+		require.NoError(t, err)
+		return limits[0].Pages
+	}
+	require.Equal(t, []int{100, 30}, []int{pages(500), pages(30)})
+}
