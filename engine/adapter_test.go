@@ -25,6 +25,11 @@ func withAdapters(t testing.TB, options enginetest.Options) []*engine.Model {
 
 func TestAdaptersInOneBatchAnswerAsTheyDoAlone(t *testing.T) {
 	const requests = 9
+	request := func(i int) engine.Request {
+		r := sameStart(i / 3)
+		r.MaxTokens = 40 // enough to outgrow the busy model's cache
+		return r
+	}
 	for _, quantization := range []string{"", "q4_0"} {
 		quiet := withAdapters(t, enginetest.Options{Threads: 1, Config: engine.ModelConfig{Quantization: quantization, DisablePrefixCaching: true}})
 		plain := enginetest.Load(t, enginetest.Options{Config: engine.ModelConfig{Quantization: quantization}})
@@ -33,7 +38,7 @@ func TestAdaptersInOneBatchAnswerAsTheyDoAlone(t *testing.T) {
 		// Each prompt goes to all three, so only the adapter keeps their pages apart.
 		var alone []answer
 		for i := range requests {
-			alone = append(alone, generate(t, quiet[i%3], sameStart(i/3)))
+			alone = append(alone, generate(t, quiet[i%3], request(i)))
 		}
 		for i, model := range quiet {
 			require.NotEqual(t, quiet[(i+1)%3].Info().Fingerprint, model.Info().Fingerprint)
@@ -49,13 +54,11 @@ func TestAdaptersInOneBatchAnswerAsTheyDoAlone(t *testing.T) {
 				script.Hold()
 				var streams []*engine.Stream
 				for i := range requests {
-					request := sameStart(i / 3)
-					request.MaxTokens = 40
-					streams = append(streams, start(t, busy[i%3], request))
+					streams = append(streams, start(t, busy[i%3], request(i)))
 				}
 				script.Release()
 				for i, stream := range streams {
-					require.Equal(t, alone[i][0][:11], finish(t, stream)[0][:11], "request %d", i)
+					require.Equal(t, alone[i], finish(t, stream), "request %d", i)
 					require.Equal(t, quiet[i%3].Info().Fingerprint, stream.Fingerprint())
 				}
 				require.Positive(t, busy[0].Stats().Preemptions)
