@@ -1,25 +1,22 @@
 package engine_test
 
 import (
-	"encoding/binary"
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/stoic-llm/stoic/engine"
-	"github.com/stoic-llm/stoic/kernels"
+	"github.com/stoic-llm/stoic/kernels/cuda/kit/randomlora"
 )
 
 // BenchmarkAdapters runs Qwen3-0.6B's dimensions, with each client on one of eight adapters of rank 16 on every
 // linear layer, and in turn with all on the base. It reports the median of the rounds' ratios of throughput.
 func BenchmarkAdapters(b *testing.B) {
+	shape := randomlora.Base{Layers: 28, Hidden: 1024, MLP: 3072, Heads: 16, KVHeads: 8, HeadSize: 128}
 	for _, mix := range []string{"BF16", "Q4_K_M"} {
 		b.Run(mix, func(b *testing.B) {
 			rng, path := rand.New(rand.NewPCG(1, 2)), writeSmallQwen3(b, mix)
@@ -28,7 +25,9 @@ func BenchmarkAdapters(b *testing.B) {
 			require.NoError(b, os.Remove(path))
 			var adapters []*engine.Model
 			for i := range 8 {
-				adapter, err := base.LoadAdapter(b.Context(), fmt.Sprint(i), writeAdapter(b, rng))
+				dir := b.TempDir()
+				require.NoError(b, randomlora.Write(dir, shape, 16, uint64(i)))
+				adapter, err := base.LoadAdapter(b.Context(), fmt.Sprint(i), dir)
 				require.NoError(b, err)
 				adapters = append(adapters, adapter)
 			}
@@ -53,35 +52,4 @@ func BenchmarkAdapters(b *testing.B) {
 			}
 		})
 	}
-}
-
-// writeAdapter returns the folder of a random adapter for Qwen3-0.6B.
-func writeAdapter(b *testing.B, rng *rand.Rand) string {
-	const rank = 16
-	header, data := map[string]any{}, []byte{}
-	tensor := func(name string, rows, columns int) {
-		first := len(data)
-		data = append(data, make([]byte, 2*rows*columns)...)
-		for i := range rows * columns {
-			kernels.BF16.Put(data[first:], i, rng.Float32()/50-0.01)
-		}
-		header[name] = map[string]any{"dtype": "BF16", "shape": []int{rows, columns}, "data_offsets": []int{first, len(data)}}
-	}
-	for layer := range 28 {
-		for module, size := range map[string]struct{ outputs, inputs int }{
-			"self_attn.q_proj": {2048, 1024}, "self_attn.k_proj": {1024, 1024}, "self_attn.v_proj": {1024, 1024}, "self_attn.o_proj": {1024, 2048},
-			"mlp.gate_proj": {3072, 1024}, "mlp.up_proj": {3072, 1024}, "mlp.down_proj": {1024, 3072},
-		} {
-			name := fmt.Sprintf("base_model.model.model.layers.%d.%s", layer, module)
-			tensor(name+".lora_A.weight", rank, size.inputs)
-			tensor(name+".lora_B.weight", size.outputs, rank)
-		}
-	}
-	text, err := json.Marshal(header)
-	require.NoError(b, err)
-	dir, file := b.TempDir(), slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text, data)
-	require.NoError(b, os.WriteFile(filepath.Join(dir, "adapter_model.safetensors"), file, 0o600))
-	config := `{"peft_type": "LORA", "r": 16, "lora_alpha": 16, "target_modules": "all-linear"}`
-	require.NoError(b, os.WriteFile(filepath.Join(dir, "adapter_config.json"), []byte(config), 0o600))
-	return dir
 }

@@ -4,19 +4,15 @@ package main
 
 import (
 	"context"
-	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"reflect"
-	"slices"
 	"strconv"
 	"time"
 
-	"github.com/stoic-llm/stoic/kernels"
+	"github.com/stoic-llm/stoic/kernels/cuda/kit/randomlora"
 )
 
 const (
@@ -32,10 +28,12 @@ func (k *kit) measureAdapters(ctx context.Context) error {
 	}
 	defer os.RemoveAll(dir)
 	args := []string{"--model", dir, "--served-model-name", "base", "--load-format", "dummy", "--max-model-len", strconv.Itoa(k.size.prompts[1] + 1), "--lora-modules"}
+	d := k.size.model
+	shape := randomlora.Base{Layers: d.Layers, Hidden: d.Hidden, MLP: d.MLP, Heads: d.Heads, KVHeads: d.KVHeads, HeadSize: d.HeadSize}
 	var names []string
 	for i := range adapterCount {
 		name := fmt.Sprint("adapter", i)
-		if err := k.size.model.writeAdapter(filepath.Join(dir, name), uint64(i)); err != nil {
+		if err := randomlora.Write(filepath.Join(dir, name), shape, adapterRank, uint64(i)); err != nil {
 			return err
 		}
 		names, args = append(names, name), append(args, name+"="+filepath.Join(dir, name))
@@ -71,43 +69,4 @@ func (k *kit) timeCrowd(ctx context.Context, s *server, clients int, models ...s
 	began := time.Now()
 	kept, err := k.crowd(ctx, s, clients, request{MaxTokens: k.size.tokensOut}, models...)
 	return float64(clients*k.size.tokensOut) / time.Since(began).Seconds(), kept, err
-}
-
-// writeAdapter makes a folder as PEFT would, with small random weights.
-func (d dimensions) writeAdapter(dir string, seed uint64) error {
-	rng, header, data := rand.New(rand.NewPCG(seed, 1)), map[string]any{}, []byte{}
-	tensor := func(name string, rows, columns int) {
-		first := len(data)
-		data = append(data, make([]byte, 2*rows*columns)...)
-		for i := range rows * columns {
-			kernels.BF16.Put(data[first:], i, (rng.Float32()-0.5)/50)
-		}
-		header[name] = map[string]any{"dtype": "BF16", "shape": []int{rows, columns}, "data_offsets": []int{first, len(data)}}
-	}
-	queries, keys := d.Heads*d.HeadSize, d.KVHeads*d.HeadSize
-	for layer := range d.Layers {
-		for _, module := range []struct {
-			name            string
-			outputs, inputs int
-		}{
-			{"self_attn.q_proj", queries, d.Hidden}, {"self_attn.k_proj", keys, d.Hidden}, {"self_attn.v_proj", keys, d.Hidden},
-			{"self_attn.o_proj", d.Hidden, queries}, {"mlp.gate_proj", d.MLP, d.Hidden}, {"mlp.up_proj", d.MLP, d.Hidden}, {"mlp.down_proj", d.Hidden, d.MLP},
-		} {
-			name := fmt.Sprintf("base_model.model.model.layers.%d.%s", layer, module.name)
-			tensor(name+".lora_A.weight", adapterRank, module.inputs)
-			tensor(name+".lora_B.weight", module.outputs, adapterRank)
-		}
-	}
-	text, err := json.Marshal(header)
-	if err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o755); err != nil {
-		return err
-	}
-	config := fmt.Appendf(nil, `{"peft_type": "LORA", "r": %d, "lora_alpha": %[1]d, "target_modules": "all-linear"}`, adapterRank)
-	return errors.Join(
-		os.WriteFile(filepath.Join(dir, "adapter_config.json"), config, 0o644),
-		os.WriteFile(filepath.Join(dir, "adapter_model.safetensors"), slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text, data), 0o644),
-	)
 }
