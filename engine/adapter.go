@@ -40,11 +40,6 @@ func (m *Model) LoadAdapter(ctx context.Context, name, path string) (*Model, err
 	case b.source.Config.MaxLoRAs == 0:
 		return nil, errors.New("the model was loaded with no room for adapters; give --enable-lora, or in Go set MaxLoRAs")
 	}
-	done, err := b.beginChange(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer done()
 	a := &adapter{name: name}
 	if err := b.loadAdapter(ctx, a, path, false); err != nil {
 		return nil, err
@@ -52,8 +47,12 @@ func (m *Model) LoadAdapter(ctx context.Context, name, path string) (*Model, err
 	return &Model{b, a}, nil
 }
 
-// loadAdapter gives an adapter its first files, or replaces them. The caller holds b.changing.
+// loadAdapter gives an adapter its first files, or replaces them.
 func (b *base) loadAdapter(ctx context.Context, a *adapter, path string, replaces bool) error {
+	if err := b.changing.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer b.changing.Release(1)
 	files, err := models.ReadAdapter(ctx, path, hub.Options{CacheDir: b.source.Config.DownloadDir, Logger: b.engine.logger, Confirm: replaces})
 	if err != nil {
 		return err

@@ -4,6 +4,8 @@ import (
 	"context"
 	"log/slog"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/stoic-llm/stoic/engine/internal/memory"
 	"github.com/stoic-llm/stoic/engine/internal/seam"
 	"github.com/stoic-llm/stoic/kernels"
@@ -62,7 +64,7 @@ func (e *Engine) LoadAll(ctx context.Context, sources ...Source) (loaded []*Mode
 
 // open starts a model's first instance.
 func (e *Engine) open(ctx context.Context, source Source, claim memory.Claim, limits kernels.Limits) (_ *Model, err error) {
-	b := &base{engine: e, source: source, limits: limits, hooks: seam.From(ctx), changing: make(chan struct{}, 1)}
+	b := &base{engine: e, source: source, limits: limits, hooks: seam.From(ctx), changing: semaphore.NewWeighted(1)}
 	if b.events, err = e.openEvents(source.Config); err != nil {
 		return nil, err
 	}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/stoic-llm/stoic/engine/internal/kvevents"
 	"github.com/stoic-llm/stoic/engine/internal/loop"
 	"github.com/stoic-llm/stoic/engine/internal/seam"
@@ -24,8 +26,8 @@ type base struct {
 	limits kernels.Limits // of the first instance
 	hooks  seam.Hooks
 	events *kvevents.Publisher // may be nil
-	// changing is held while weights or an adapter are loaded. Unlike a mutex, a channel can be given up on.
-	changing chan struct{}
+	// changing is held while weights or an adapter are loaded. Unlike a mutex, it can be given up on.
+	changing *semaphore.Weighted
 
 	mu      sync.Mutex
 	current *instance // takes new requests

@@ -28,43 +28,24 @@ func (m *Model) UpdateWeights(ctx context.Context, path string) error {
 	if err := b.latest().require(TaskGenerate); err != nil {
 		return fmt.Errorf("only a model that generates text takes new weights, and %w", err)
 	}
+	if m.adapter != nil {
+		return b.loadAdapter(ctx, m.adapter, path, true)
+	}
 	for {
 		// Waiting comes first, so that it holds up no change of an adapter.
-		if m.adapter == nil {
-			if err := b.awaitRetiring(ctx); err != nil {
-				return err
-			}
-		}
-		if tried, err := m.tryUpdate(ctx, path); tried {
+		if err := b.awaitRetiring(ctx); err != nil {
 			return err
 		}
+		if err := b.changing.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		if b.beforeLatest() == nil {
+			break
+		}
+		b.changing.Release(1) // another update has come first, and left weights that are still in use
 	}
-}
-
-// tryUpdate does nothing if another update has come first, and left weights that are still in use.
-func (m *Model) tryUpdate(ctx context.Context, path string) (tried bool, err error) {
-	b := m.base
-	done, err := b.beginChange(ctx)
-	if err != nil {
-		return true, err
-	}
-	defer done()
-	switch {
-	case m.adapter != nil:
-		return true, b.loadAdapter(ctx, m.adapter, path, true)
-	case b.beforeLatest() != nil:
-		return false, nil
-	}
-	return true, b.replace(ctx, path)
-}
-
-func (b *base) beginChange(ctx context.Context) (done func(), err error) {
-	select {
-	case b.changing <- struct{}{}:
-		return func() { <-b.changing }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
+	defer b.changing.Release(1)
+	return b.replace(ctx, path)
 }
 
 // replace loads an instance with the context length of the current one, and moves to it.

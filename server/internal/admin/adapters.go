@@ -12,15 +12,6 @@ import (
 // maxName bounds what every list of models, and every error for an unknown one, repeats.
 const maxName = 256
 
-func (a api) beginChange(ctx context.Context) (done func(), err error) {
-	select {
-	case a.changing <- struct{}{}:
-		return func() { <-a.changing }, nil
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-}
-
 func (a api) loadAdapter(x *transport.Exchange) error {
 	var name, path, baseName string
 	var inPlace bool
@@ -33,11 +24,10 @@ func (a api) loadAdapter(x *transport.Exchange) error {
 	if len(name) > maxName {
 		return transport.BadRequest("lora_name", "lora_name has %d bytes; the limit is %d", len(name), maxName)
 	}
-	done, err := a.beginChange(x.Watch())
-	if err != nil {
-		return err
+	if a.changing.Acquire(x.Watch(), 1) != nil {
+		return context.Cause(x.Watch())
 	}
-	defer done()
+	defer a.changing.Release(1)
 
 	taken, _ := a.models.Find(name)
 	if taken != nil && taken.Base != nil {
@@ -71,11 +61,10 @@ func (a api) unloadAdapter(x *transport.Exchange) error {
 	if err := cmp.Or(err, required("lora_name", name)); err != nil {
 		return err
 	}
-	done, err := a.beginChange(x.Watch())
-	if err != nil {
-		return err
+	if a.changing.Acquire(x.Watch(), 1) != nil {
+		return context.Cause(x.Watch())
 	}
-	defer done()
+	defer a.changing.Release(1)
 
 	m, err := a.models.Find(name)
 	if err != nil {

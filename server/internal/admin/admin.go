@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/valyala/fasthttp"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/stoic-llm/stoic/engine"
 	"github.com/stoic-llm/stoic/server/internal/catalog"
@@ -35,12 +36,12 @@ func ErrorBody(path string, e *transport.Error, body []byte) []byte {
 type api struct {
 	models *catalog.Catalog
 	// changing is held while adapters' names are checked and changed.
-	changing chan struct{}
+	changing *semaphore.Weighted
 }
 
 // Routes returns the routes, which all need the server's key.
 func Routes(models *catalog.Catalog) (routes []transport.Route) {
-	a := api{models, make(chan struct{}, 1)}
+	a := api{models, semaphore.NewWeighted(1)}
 	add := func(path string, serve func(*transport.Exchange) error) {
 		routes = append(routes, transport.Route{Method: fasthttp.MethodPost, Path: path, Serve: func(x *transport.Exchange) error {
 			// Any web page can make its visitor's browser post to a server on loopback that has no key.
