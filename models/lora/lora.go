@@ -90,11 +90,3 @@ func explainAbsence(dir, missing string) error {
 	}
 	return fmt.Errorf("%s: %w", dir, modelfile.ExplainNoAdapter(names, missing))
 }
-
-// Rank returns the largest rank of any module.
-func (a *Adapter) Rank() (rank int) {
-	for _, p := range a.pairs {
-		rank = max(rank, p.rank)
-	}
-	return rank
-}

@@ -65,6 +65,7 @@ func Open(config Config) (*Device, error) {
 	if config.TensorParallelSize < 0 || config.TensorParallelSize > maxShards {
 		return nil, fmt.Errorf("tensor-parallel-size is %d; it must be from 1 to %d", config.TensorParallelSize, maxShards)
 	}
+	config.TensorParallelSize = max(config.TensorParallelSize, 1)
 	switch config.Device {
 	case "cpu":
 		return openCPU(config)
@@ -85,12 +86,12 @@ func Open(config Config) (*Device, error) {
 }
 
 func openGPU(config Config) (*Device, error) {
-	gpu, err := newCUDA(cmp.Or(config.GPUMemoryUtilization, 0.9), max(config.TensorParallelSize, 1))
+	gpu, err := newCUDA(cmp.Or(config.GPUMemoryUtilization, 0.9), config.TensorParallelSize)
 	if err != nil {
 		return nil, err
 	}
 	return &Device{
-		Device: gpu, Threads: 1, Shards: max(config.TensorParallelSize, 1), TokenBudget: 4096, MaxPixels: math.MaxInt, StuckAfter: time.Minute,
+		Device: gpu, Threads: 1, Shards: config.TensorParallelSize, TokenBudget: 4096, MaxPixels: math.MaxInt, StuckAfter: time.Minute,
 		CacheBytes: math.MaxInt64, CacheShare: 1, MemorySetting: "tensor-parallel-size or gpu-memory-utilization",
 		floatCosts: rowCosts{extra: 0.004, knee: 128}, quantisedCosts: rowCosts{extra: 0.01, knee: 48},
 	}, nil
@@ -124,7 +125,7 @@ func openCPU(config Config) (*Device, error) {
 		config.Logger.Warn("an instruction set fails its check of known answers, so a slower one is used", "failed", name, "device", host.Name())
 	}
 	return &Device{
-		Device: host, Threads: threads, Shards: max(config.TensorParallelSize, 1),
+		Device: host, Threads: threads, Shards: config.TensorParallelSize,
 		// A longer step would compute no faster, and a newcomer would wait longer for its end.
 		TokenBudget: 512,
 		// A large picture, or one step of a large model, takes minutes.
