@@ -143,8 +143,8 @@ func (r *runner) placeAdapter(a *adapter, arrays [][]byte) ([]driver.Pointer, er
 			return err
 		}
 		if charge(overflow) > free {
-			return fmt.Errorf("%w: the adapter needs %d MiB more than is left of the room for adapters, but %d MiB are free; "+
-				"unload one, or raise max-loras or max-lora-rank", kernels.ErrNoMemory, ceilDiv(charge(overflow), 1<<20), max(free, 0)>>20)
+			return fmt.Errorf("%w: the adapter needs %d MiB more than is left of the room for adapters, but %d MiB are free",
+				kernels.ErrNoMemory, ceilDiv(charge(overflow), 1<<20), max(free, 0)>>20)
 		}
 		start, err := r.device.gpu.Alloc(overflow)
 		if err == nil {
